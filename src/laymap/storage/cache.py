@@ -1,0 +1,165 @@
+"""Files derived from large sources: built once, kept in the user's cache folder, then mapped."""
+
+import contextlib
+import hashlib
+import io
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO, NamedTuple, TypeAlias
+
+from laymap.storage.atomic import publish
+from laymap.storage.file import File, Stamp, StrPath, Versioned, sample_checksum
+from laymap.storage.source import Source
+
+CacheOption: TypeAlias = StrPath | bool | None
+"""A folder; False for no cache; None or True for `LAYMAP_CACHE` or else the user's cache folder."""
+
+MAX_BYTES = 32 << 30
+"""The least recently used entries go when the folder holds more."""
+MIN_WORK_BYTES = 1 << 20
+"""What is derived from fewer bytes is quick to build, and stays in memory."""
+
+_SUFFIX = ".laymap"
+_OFF = ("0", "off", "false", "no", "none")
+_SECOND_NS = 10**9
+
+
+class Entry(NamedTuple):
+    """One file in the cache."""
+
+    path: str
+    size: int
+    last_used: float
+
+
+def folder(option: CacheOption = None) -> str | None:
+    """The cache folder in force, or None if the cache is off."""
+    if option is False:
+        return None
+    if option is not None and option is not True:
+        return os.path.abspath(option)
+    if chosen := os.environ.get("LAYMAP_CACHE", "").strip():
+        return None if chosen.lower() in _OFF else os.path.abspath(os.path.expanduser(chosen))
+    import platformdirs
+
+    return platformdirs.user_cache_dir("laymap")
+
+
+def derive(
+    kind: str,
+    sources: Sequence[Versioned],
+    build: Callable[[BinaryIO], object],
+    *,
+    options: object = None,
+    work: int | None = None,
+    cache: CacheOption = None,
+    mmap: bool = True,
+    writable: bool = False,
+) -> Source:
+    """Open what `build` writes from `sources`, running it only if no kept copy is current.
+
+    `kind` names the derivation and its version, and the `repr` of `options` whatever else shapes
+    the result. `work` is the number of bytes that `build` goes through, by default all of the
+    sources. `build` gets a seekable file, and runs again if the cache cannot take its result.
+    """
+    name = sources[0].path
+    if (sum(source.stamp.size for source in sources) if work is None else work) < MIN_WORK_BYTES:
+        memory = io.BytesIO()
+        build(memory)
+        return Source.from_bytes(memory.getvalue(), name, writable=writable)
+    root = folder(cache)
+    if root is not None and all(_is_settled(source.stamp) for source in sources):
+        versions = [(source.path, source.stamp, sample_checksum(source)) for source in sources]
+        key = hashlib.sha256(ascii((options, versions)).encode()).hexdigest()[:32]
+        path = os.path.join(root, f"{kind}-{key}{_SUFFIX}")
+        with contextlib.suppress(OSError):
+            if file := _open_entry(path) or _build_entry(path, build):
+                return Source.of(file, mmap=mmap, writable=writable)
+    from laymap.storage.scratch import spool
+
+    return spool(name, build, mmap=mmap, writable=writable)
+
+
+def entries(cache: CacheOption = None) -> list[Entry]:
+    """List the cache, most recently used first."""
+    root = folder(cache)
+    found = []
+    if root is not None and os.path.isdir(root):
+        for item in os.scandir(root):
+            if item.name.endswith(_SUFFIX):
+                with contextlib.suppress(FileNotFoundError):
+                    found.append(Entry(item.path, item.stat().st_size, item.stat().st_atime))
+    return sorted(found, key=lambda entry: -entry.last_used)
+
+
+def trim(cache: CacheOption = None, *, keep_bytes: int = 0) -> list[Entry]:
+    """Remove and return the least recently used entries beyond `keep_bytes`; views stay valid."""
+    removed = []
+    for entry in entries(cache):
+        keep_bytes -= entry.size or 1
+        if keep_bytes < 0:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(entry.path)
+                removed.append(entry)
+    return removed
+
+
+def _is_settled(stamp: Stamp) -> bool:
+    """Whether another write would show in the stamp: file clocks tick coarsely."""
+    tick = 2 * _SECOND_NS if stamp.changed_ns % _SECOND_NS == 0 else _SECOND_NS // 20
+    return stamp.regular and time.time_ns() - stamp.changed_ns > tick
+
+
+def _seal(file: File) -> int:
+    """The modification time that marks an entry as sound.
+
+    It is a checksum of size and sampled content, so any later write or cut breaks it, and finding
+    that out takes no pass over the entry.
+    """
+    return (sample_checksum(file) ^ file.stamp.size) % (1 << 28) * 2 * _SECOND_NS + 10**18
+
+
+def _open_entry(path: str) -> File | None:
+    try:
+        file = File(path)
+    except FileNotFoundError:
+        return None
+    if file.stamp.modified_ns != _seal(file):
+        return None
+    with contextlib.suppress(OSError):  # A read-only cache still serves.
+        os.utime(path, ns=(time.time_ns(), file.stamp.modified_ns))
+    return file
+
+
+def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> File:
+    root = os.path.dirname(path)
+    os.makedirs(root, mode=0o700, exist_ok=True)
+    with _sole_builder(f"{path}.lock"):
+        if file := _open_entry(path):
+            return file
+        with publish(path) as out:
+            build(out)
+        file = File(path)
+        os.utime(path, ns=(time.time_ns(), _seal(file)))
+    trim(root, keep_bytes=max(MAX_BYTES, file.stamp.size))
+    return file
+
+
+@contextlib.contextmanager
+def _sole_builder(lock_path: str) -> Iterator[None]:
+    """Hold a lock that dies with its process. Without one, builders only repeat the work."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    with open(lock_path, "wb") as lock:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(lock_path)

@@ -1,0 +1,97 @@
+"""An open descriptor with positioned reads, and what identifies one version of a file."""
+
+import io
+import os
+import stat
+import threading
+import zlib
+from typing import NamedTuple, Protocol, TypeAlias
+
+from laymap.errors import TruncatedError
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_SAMPLES = 4
+_SAMPLE_BYTES = 1024
+_seek_lock = threading.Lock()
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file; any write or replacement changes it."""
+
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
+    regular: bool
+
+    @classmethod
+    def of(cls, path_or_descriptor: StrPath | int) -> "Stamp":
+        status = os.stat(path_or_descriptor)
+        regular = stat.S_ISREG(status.st_mode)
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, regular)
+
+
+class Versioned(Protocol):
+    """One version of one file, however its bytes are reached."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def stamp(self) -> Stamp: ...
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+
+def sample_checksum(file: Versioned) -> int:
+    """Checksum the start, the end and evenly spaced places between, whatever the file's size."""
+    size = min(_SAMPLE_BYTES, file.stamp.size)
+    last = file.stamp.size - size
+    offsets = sorted({last * step // (_SAMPLES - 1) for step in range(_SAMPLES)})
+    return zlib.crc32(b"".join(file.read(offset, size) for offset in offsets))
+
+
+def fingerprint(file: Versioned) -> tuple[int, int, int]:
+    """Identify a version across processes and machines: size, modification time and content."""
+    return file.stamp.size, file.stamp.modified_ns, sample_checksum(file)
+
+
+class File:
+    """A file open for reading, with no cursor to share. It closes with its last reference."""
+
+    __slots__ = ("descriptor", "path", "stamp", "stream")
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = os.path.realpath(path)
+        # A pipe's resolved name cannot be opened, and a missing file is best named as given.
+        self.stream = io.FileIO(self.path if os.path.isfile(self.path) else os.fspath(path))
+        self.descriptor = self.stream.fileno()
+        self.stamp = Stamp.of(self.descriptor)
+
+    def __del__(self) -> None:
+        if hasattr(self, "stream"):
+            self.stream.close()
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Read exactly `size` bytes at `offset`."""
+        data = self._read_some(offset, size)
+        while len(data) < size:
+            more = self._read_some(offset + len(data), size - len(data))
+            if not more:
+                raise TruncatedError(
+                    path=self.path,
+                    offset=offset,
+                    expected=f"{size:,} bytes",
+                    found=f"{len(data):,}",
+                    hint="was the file cut short while it was open?",
+                )
+            data += more
+        return data
+
+    def _read_some(self, offset: int, size: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self.descriptor, size, offset)
+        with _seek_lock:
+            self.stream.seek(offset)
+            return self.stream.read(size)
