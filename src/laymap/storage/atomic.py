@@ -31,7 +31,11 @@ class Draft:
         descriptor = _create_nameless(os.path.dirname(self.path))
         self._nameless = descriptor is not None
         try:
-            raw = io.FileIO(self._temporary, "x+") if descriptor is None else io.FileIO(descriptor, "r+")
+            raw = (
+                io.FileIO(self._temporary, "x+")
+                if descriptor is None
+                else io.FileIO(descriptor, "r+")
+            )
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
         self._raw = raw
@@ -132,7 +136,9 @@ def _exchange(first: str, second: str) -> None:
 
         here, rename_exchange = -100, 2
         rename = getattr(ctypes.CDLL(None), "renameat2", None)
-        if rename and not rename(here, os.fsencode(first), here, os.fsencode(second), rename_exchange):
+        if rename and not rename(
+            here, os.fsencode(first), here, os.fsencode(second), rename_exchange
+        ):
             return
     aside = _name_beside(second)
     os.rename(second, aside)

@@ -1,0 +1,52 @@
+"""`laymap convert`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laymap.cli.display import print_facts, print_json, progress
+from laymap.cli.options import AsJson, Force, OpenerOptions, keywords, refuse_overwrite
+from laymap.errors import LaymapError
+from laymap.formats.detection import detect, function_named
+
+
+def convert(
+    source: Annotated[str, typer.Argument(help="A file or a model folder.")],
+    target: Path,
+    to: Annotated[
+        str | None, typer.Option(help="The form to write, if the target's name does not tell.")
+    ] = None,
+    byte_order: Annotated[str | None, typer.Option(help="Sphinx: little or big.")] = None,
+    storage: Annotated[str | None, typer.Option(help="Tensors: the storage to write.")] = None,
+    orientation: Annotated[str | None, typer.Option(help="Tensors: its orientation.")] = None,
+    sum_duplicates: Annotated[
+        bool, typer.Option("--sum-duplicates", help="Tensors: add up entries of one place.")
+    ] = False,
+    options: OpenerOptions = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write a file in another form or byte order."""
+    refuse_overwrite(force, target)
+    found, path = detect(source)
+    opener = function_named(found.opener)
+    with progress("Converting"), opener(path, **keywords(options, opener)) as opened:
+        if not hasattr(opened, "convert"):
+            raise typer.BadParameter(f"{found.name} has no other form")
+        chosen = keywords(
+            None,
+            opened.convert,
+            to=to,
+            byte_order=byte_order,
+            storage=storage,
+            orientation=orientation,
+            sum_duplicates=sum_duplicates or None,
+        )
+        try:
+            opened.convert(target, **chosen)
+        except LaymapError:
+            raise
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from error
+    (print_json if as_json else print_facts)({"read": source, "written": str(target)})

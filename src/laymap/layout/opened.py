@@ -1,0 +1,114 @@
+"""What every opened object can do: close, pickle by path, and describe and check itself."""
+
+import functools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from laymap.errors import ClosedError, FormatError, LaymapError
+from laymap.layout.bytemap import Claim, Extent, extents
+from laymap.storage import Source, Versioned
+from laymap.storage.file import fingerprint
+
+
+class Part(NamedTuple):
+    """One file of an opened object, with the extents that its layout claimed."""
+
+    source: Source
+    claims: Sequence[Claim]
+
+
+class Opened:
+    """The base of what openers return.
+
+    `reopen` is the opener with its resolved paths and options; it is all that a pickle holds,
+    beside a fingerprint of the files. `parts` are the layout values, opened objects or plain
+    sources that the object was made from.
+    """
+
+    def __init__(self, reopen: functools.partial[Any], parts: Iterable[object]) -> None:
+        vars(self).update(
+            _reopen=reopen, _parts=[part for item in parts for part in parts_of(item)]
+        )
+
+    _reopen: functools.partial[Any]
+    _parts: list[Part]
+
+    @property
+    def mapped(self) -> bool:
+        """True if the data is mapped, False if it was read."""
+        return any(part.source.mapped for part in self._parts)
+
+    def byte_map(self) -> list[Extent]:
+        """Where each field lies; every byte of every file is in a row."""
+        return [row for part in self._parts for row in extents(*part)]
+
+    def summary(self) -> dict[str, Any]:
+        """Facts for `laymap info`, as JSON values. A list of dicts is shown as a table."""
+        return {}
+
+    def problems(self) -> Iterator[FormatError]:
+        """Verify what opening leaves unread, for `laymap.check`."""
+        return iter(())
+
+    def close(self) -> None:
+        """Drop this object's references to its files. Views taken from it stay valid."""
+        vars(self).clear()
+        vars(self)["_closed"] = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    if not TYPE_CHECKING:  # To a type checker it would make every misspelt attribute valid.
+
+        def __getattr__(self, name):
+            if "_closed" in vars(self) and not name.startswith("__"):
+                raise ClosedError(f"this {type(self).__name__} is closed")
+            return object.__getattribute__(self, name)
+
+    def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        for source in self._held_sources():
+            if not source.equals_file():
+                raise LaymapError(
+                    f"{source.path}: cannot be pickled by path, as its data came from a pipe or "
+                    "was changed in memory; save it to a file and open that"
+                )
+        return _unpickle, (self._reopen, self._fingerprint())
+
+    def _held_sources(self) -> Iterable[Source]:
+        """The sources whose edits a pickle would lose."""
+        return [part.source for part in self._parts]
+
+    def _versions(self) -> Iterable[Versioned]:
+        """The files that must be unchanged for a pickle to load."""
+        return self._held_sources()
+
+    def _fingerprint(self) -> int:
+        return zlib.crc32(repr([fingerprint(file) for file in self._versions()]).encode())
+
+
+def parts_of(item: object) -> list[Part]:
+    """The files behind a source, a layout value that was read, or an opened object."""
+    if isinstance(item, Source):
+        return [Part(item, [("(whole file)", 0, item.size, "bytes", (), False)])]
+    parts: list[Part] | None = getattr(item, "_parts", None)
+    if parts is None:
+        raise TypeError(f"this {type(item).__name__} was not opened from a file")
+    return parts
+
+
+def byte_map(opened: object) -> list[Extent]:
+    """List where each field of an opened object lies, and whether it is a view or a copy."""
+    if isinstance(opened, Opened):
+        return opened.byte_map()
+    return [row for part in parts_of(opened) for row in extents(*part)]
+
+
+def _unpickle(reopen: functools.partial[Opened], expected: int) -> Opened:
+    opened = reopen()
+    if opened._fingerprint() != expected:
+        raise LaymapError(f"{reopen.args[0]}: changed since it was opened; open it again")
+    return opened

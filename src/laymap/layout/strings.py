@@ -1,0 +1,140 @@
+"""Bytes and strings inside binary files. All are small, and are copied."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack, cast
+
+import numpy as np
+
+from laymap.layout.field import Field, Placement, declare, require_counts
+from laymap.layout.order import ByteOrder
+from laymap.layout.reading import Reader
+from laymap.layout.writing import Writer
+
+MAX_STRING_BYTES = 1 << 24
+
+
+def decode(data: bytes) -> str:
+    """Decode UTF-8, keeping any other bytes so that `encode` gives them back."""
+    return data.decode(errors="surrogateescape")
+
+
+def encode(string: str) -> bytes:
+    """The inverse of `decode`."""
+    return string.encode(errors="surrogateescape")
+
+
+class Raw(Field):
+    def __init__(self, size: int) -> None:
+        require_counts(size)
+        self.size = size
+        self.expressions = (size,)
+
+    def read(self, reader: Reader) -> Any:
+        size = reader.count(self.size)
+        return reader.source.read(reader.take(size, because=self.expressions), size)
+
+    def write(self, writer: Writer, value: Any) -> None:
+        writer.expect(self.size, len(value), "bytes")
+        writer.put(value)
+
+    def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
+        return [(self.size, len(value))]
+
+    def fixed_dtype(self, order: ByteOrder) -> np.dtype[Any] | None:
+        return np.dtype(f"V{self.size}") if isinstance(self.size, int) else None
+
+
+def raw(size: int, **placement: Unpack[Placement]) -> bytes:
+    """`size` bytes."""
+    return cast(bytes, declare(Raw(size), placement))
+
+
+class Text(Raw):
+    def read(self, reader: Reader) -> str:
+        return decode(super().read(reader))
+
+    def write(self, writer: Writer, value: Any) -> None:
+        super().write(writer, encode(value))
+
+    def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
+        return super().sizes(encode(value))
+
+
+def text(size: int, **placement: Unpack[Placement]) -> str:
+    """`size` bytes of UTF-8; bytes that are not UTF-8 survive reading and writing."""
+    return cast(str, declare(Text(size), placement))
+
+
+class Magic(Raw):
+    def __init__(self, signature: bytes) -> None:
+        super().__init__(len(signature))
+        self.default = signature
+
+    def read(self, reader: Reader) -> Any:
+        found = reader.source.read(reader.offset, self.size)
+        if not self.default.startswith(found):
+            raise reader.error(expected=self.default, found=found, hint="is this another format?")
+        return super().read(reader)
+
+    def write(self, writer: Writer, value: Any) -> None:
+        if value != self.default:
+            raise writer.error(expected=self.default, found=value)
+        writer.put(value)
+
+
+def magic(signature: bytes, **placement: Unpack[Placement]) -> bytes:
+    """Bytes that must be exactly `signature`."""
+    return cast(bytes, declare(Magic(signature), placement))
+
+
+class Terminated(Field):
+    def __init__(self, terminator: bytes, limit: int) -> None:
+        self.terminator = terminator
+        self.limit = limit
+
+    def read(self, reader: Reader) -> bytes:
+        (value,) = reader.split(self.terminator, 1, self.limit)
+        reader.take(len(value) + len(self.terminator), "text")
+        return value
+
+    def write(self, writer: Writer, value: Any) -> None:
+        data = value + self.terminator
+        if data.find(self.terminator) < len(value) or len(data) > self.limit:
+            raise writer.error(expected=f"under {self.limit:,} bytes without {self.terminator!r}")
+        writer.put(data)
+
+
+def terminated(
+    terminator: bytes, *, limit: int = MAX_STRING_BYTES, **placement: Unpack[Placement]
+) -> bytes:
+    """The bytes before `terminator`, which must end within `limit` bytes."""
+    return cast(bytes, declare(Terminated(terminator, limit), placement))
+
+
+class CStrings(Field):
+    def __init__(self, count: int) -> None:
+        require_counts(count)
+        self.count = count
+        self.expressions = (count,)
+
+    def read(self, reader: Reader) -> tuple[str, ...]:
+        count = reader.count(self.count)
+        reader.require(count, self.expressions)
+        joined = b"\0".join([*reader.split(b"\0", count, MAX_STRING_BYTES), b""])
+        reader.take(len(joined), "text", (count,))
+        return tuple(decode(joined).split("\0")[:-1])
+
+    def write(self, writer: Writer, value: Any) -> None:
+        writer.expect(self.count, len(value), "strings")
+        data = encode("\0".join([*value, ""]))
+        if data.count(0) != len(value):
+            raise writer.error("a string holds a NUL, which would end it early")
+        writer.put(data)
+
+    def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
+        return [(self.count, len(value))]
+
+
+def cstrings(count: int, **placement: Unpack[Placement]) -> tuple[str, ...]:
+    """`count` NUL-terminated strings, back to back."""
+    return cast(tuple[str, ...], declare(CStrings(count), placement))

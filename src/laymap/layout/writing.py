@@ -1,0 +1,102 @@
+"""Putting values into a file, in blocks, without changing any on the way."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.layout.cursor import Cursor
+from laymap.layout.expressions import NotYetKnown
+
+_BLOCK_BYTES = 1 << 22
+
+
+class Streamed(NamedTuple):
+    """An array to write that never exists whole: `blocks` gives its elements in C order."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    blocks: Iterable[NDArray[Any]]
+
+
+class Writer(Cursor):
+    """A cursor over a binary file being written."""
+
+    def __init__(self, file: BinaryIO, path: str | None = None) -> None:
+        super().__init__(path)
+        self._file = file
+        self._size = 0
+
+    def put(self, data: bytes | memoryview) -> None:
+        """Write bytes at the current offset."""
+        self._file.write(data)
+        self.offset += len(data)
+        self._size = max(self._size, self.offset)
+
+    def put_array(self, array: Any, dtype: np.dtype[Any]) -> None:
+        """Write an array, a lazy accessor or a `Streamed` as `dtype`."""
+        end = self.offset + math.prod(array.shape) * dtype.itemsize
+        for part in array.blocks if isinstance(array, Streamed) else [array]:
+            for block in _blocks(part, dtype.itemsize):
+                self.put(self.cast(block, dtype).reshape(-1).view(np.uint8).data)
+        if self.offset != end:
+            raise self.error(f"its blocks do not add up to the shape {array.shape}")
+
+    def cast(self, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+        """Convert to the stored type. Floats may be rounded; nothing else may change."""
+        if np.can_cast(values.dtype, dtype, "equiv"):
+            return np.ascontiguousarray(values, dtype)
+        if dtype.names:
+            if values.dtype.names != dtype.names:
+                raise self.error(expected=f"the columns {dtype.names}", found=values.dtype)
+            stored = np.zeros(values.shape, dtype)
+            for name in dtype.names:
+                stored[name] = self.cast(values[name], dtype[name].base)
+            return stored
+        if values.dtype.kind == "c" and dtype.kind != "c":
+            raise self.error(expected=dtype.name, found=values.dtype)
+        try:
+            with np.errstate(all="ignore"):
+                stored = np.ascontiguousarray(values, dtype)
+                changed = (
+                    np.isinf(stored) != np.isinf(values)
+                    if dtype.kind in "fcV"
+                    else stored != values
+                )
+        except (TypeError, ValueError, OverflowError) as error:
+            raise self.error(expected=dtype.name, found=values.dtype) from error
+        if changed.any():
+            misfit = values.reshape(-1)[np.flatnonzero(changed)[0]]
+            raise self.error(expected=f"values that fit {dtype.name}", found=misfit)
+        return stored
+
+    def expect(self, declared: Any, actual: int, what: str) -> None:
+        """Check a size against its declaration, unless that depends on the end of the file."""
+        try:
+            wanted = self.count(declared)
+        except NotYetKnown:
+            return
+        if wanted != actual:
+            raise self.error(expected=f"{wanted:,} {what}{self.explain(declared)}", found=actual)
+
+    def seek(self, offset: int) -> None:
+        """Move to `offset`; a gap is filled with zeros."""
+        if (inside := min(offset, self._size)) != self.offset:
+            self._file.seek(inside - self.offset, 1)
+            self.offset = inside
+        while self.offset < offset:
+            self.put(bytes(min(offset - self.offset, _BLOCK_BYTES)))
+
+
+def _blocks(array: Any, itemsize: int) -> Iterator[NDArray[Any]]:
+    size = math.prod(array.shape) * itemsize
+    if size <= _BLOCK_BYTES:
+        yield np.asarray(array)
+    elif (rows := _BLOCK_BYTES * array.shape[0] // size) > 0:
+        for start in range(0, array.shape[0], rows):
+            yield np.asarray(array[start : start + rows])
+    else:
+        for row in range(array.shape[0]):
+            yield from _blocks(array[row], itemsize)

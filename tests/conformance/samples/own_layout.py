@@ -1,0 +1,40 @@
+"""A user's own layout gets the same guarantees as the built-in formats."""
+
+import struct
+from functools import partial
+
+import numpy as np
+
+import laymap
+from laymap.layout import ByteOrder, array, byte_order, cstrings, i32, layout, when
+from tests.conformance.sample import Sample
+
+
+@layout
+class Embeddings:
+    order: ByteOrder = byte_order(magic=0x454D4244)
+    count: int = i32()
+    width: int = i32()
+    has_norms: int = i32(max=1)
+    words: tuple[str, ...] = cstrings(count)
+    vectors: np.ndarray = array(np.float32, count, width, align=8)
+    norms: np.ndarray | None = when(has_norms == 1, array(np.float64, count))
+
+
+def build(folder, order):
+    head = struct.pack(f"{order}4i", 0x454D4244, 2, 3, 1) + b"to\0be\0\0\0"
+    path = folder / "embeddings.bin"
+    path.write_bytes(head + struct.pack(f"{order}6f2d", *range(8)))
+    return path
+
+
+SAMPLES = [
+    Sample(
+        "own layout",
+        build,
+        values=lambda own: {"words": own.words, "vectors": own.vectors, "norms": own.norms},
+        views=lambda own: [own.vectors, own.norms],
+        open=partial(laymap.open, layout=Embeddings),
+        detected=False,
+    )
+]
