@@ -1,4 +1,4 @@
-"""`python -m benchmarks [TOPIC ...]` measures, and keeps each topic's rows in `build/benchmarks`."""
+"""`python -m benchmarks [TOPIC ...]` measures, and keeps the rows in `build/benchmarks`."""
 
 import argparse
 import dataclasses

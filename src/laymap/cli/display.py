@@ -79,7 +79,7 @@ def print_table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
 
 @contextlib.contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Give a callback of (done, total) that draws a bar on standard error, if that is a terminal."""
+    """Give a callback of (done, total) that draws a bar if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
