@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from laymap.errors import LaymapError
 from laymap.storage.file import StrPath
+from laymap.storage.locks import lock_folder
 
 _BUFFER_BYTES = 1 << 20
 _DESCRIPTOR_LINKS = "/proc/self/fd"
@@ -74,6 +75,37 @@ def publish(path: StrPath) -> Iterator[BinaryIO]:
         draft.commit()
     finally:
         draft.discard()
+
+
+def commit_with_companion(
+    main: Draft, companion: Draft | None, places: Collection[str], marker: bytes
+) -> None:
+    """Replace a file and the one that describes it, so that no mix of versions looks sound.
+
+    Two renames are not one step, so each of `places`, where readers look for the companion, holds
+    `marker` meanwhile. Those that the companion does not take are removed.
+    """
+    main.sync()
+    if companion:
+        companion.sync()
+    with lock_folder(os.path.dirname(main.path)):
+        for place in places:
+            with publish(place) as file:
+                file.write(marker)
+        main.commit()
+        if companion:
+            companion.commit()
+        for place in places:
+            if not companion or os.path.realpath(place) != companion.path:
+                os.unlink(place)
+
+
+def write_new(path: StrPath, data: bytes | memoryview) -> None:
+    """Write one of many small files, with no fsync. A link in its place is replaced, not followed."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    with open(path, "xb") as file:
+        file.write(data)
 
 
 @contextlib.contextmanager

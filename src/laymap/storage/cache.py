@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import io
 import os
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from laymap.storage.atomic import publish
 from laymap.storage.file import File, Stamp, StrPath, Versioned, sample_checksum
+from laymap.storage.locks import lock_file
 from laymap.storage.source import Source
 
 CacheOption: TypeAlias = StrPath | bool | None
@@ -136,7 +136,7 @@ def _open_entry(path: str) -> File | None:
 def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> File:
     root = os.path.dirname(path)
     os.makedirs(root, mode=0o700, exist_ok=True)
-    with _sole_builder(f"{path}.lock"):
+    with lock_file(f"{path}.lock"):
         if file := _open_entry(path):
             return file
         with publish(path) as out:
@@ -145,21 +145,3 @@ def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> File:
         os.utime(path, ns=(time.time_ns(), _seal(file)))
     trim(root, keep_bytes=max(MAX_BYTES, file.stamp.size))
     return file
-
-
-@contextlib.contextmanager
-def _sole_builder(lock_path: str) -> Iterator[None]:
-    """Hold a lock that dies with its process. Without one, builders only repeat the work."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    with open(lock_path, "wb") as lock:
-        with contextlib.suppress(OSError):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(lock_path)

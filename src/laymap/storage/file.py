@@ -60,12 +60,14 @@ def fingerprint(file: Versioned) -> tuple[int, int, int]:
 class File:
     """A file open for reading, with no cursor to share. It closes with its last reference."""
 
-    __slots__ = ("descriptor", "path", "stamp", "stream")
+    __slots__ = ("__weakref__", "descriptor", "path", "stamp", "stream")
 
-    def __init__(self, path: StrPath) -> None:
-        self.path = os.path.realpath(path)
+    def __init__(self, path: StrPath, *, resolved: bool = False) -> None:
+        given = os.fspath(path)
+        self.path = given if resolved else os.path.realpath(given)
         # A pipe's resolved name cannot be opened, and a missing file is best named as given.
-        self.stream = io.FileIO(self.path if os.path.isfile(self.path) else os.fspath(path))
+        by_resolved_name = self.path == given or os.path.isfile(self.path)
+        self.stream = io.FileIO(self.path if by_resolved_name else given)
         self.descriptor = self.stream.fileno()
         self.stamp = Stamp.of(self.descriptor)
 

@@ -1,0 +1,56 @@
+"""From what the user names to the `.rec` files of a set and their indexes."""
+
+import errno
+import glob
+import os
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from laymap.errors import FormatError
+from laymap.storage import Source, StrPath
+
+Paths: TypeAlias = StrPath | Sequence[StrPath]
+
+
+def expand(paths: Paths) -> list[StrPath]:
+    """List the files of a path, a list, `a.rec;b.rec`, a folder or a glob."""
+    if not isinstance(paths, str | os.PathLike):
+        files = [file for path in paths for file in expand(path)]
+        if not files:
+            raise ValueError("a record set needs at least one file")
+        return files
+    name = os.fspath(paths)
+    if os.path.isdir(name):
+        names = [entry for entry in os.listdir(name) if _is_rec(entry) and entry[0] != "."]
+        if not names:
+            raise FormatError("the folder holds no .rec file", path=name)
+        return [os.path.join(name, entry) for entry in sorted(names)]
+    if isinstance(paths, Source) or os.path.exists(name):
+        return [paths]
+    if ";" in name:
+        return expand([part.strip() for part in name.split(";") if part.strip()])
+    matches = sorted(glob.glob(name, recursive=True))
+    matches = [match for match in matches if not match.lower().endswith((".idx", ".lst"))]
+    if not matches:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    return expand(matches)
+
+
+def index_path(path: StrPath) -> str:
+    """Where a file's index belongs: `a.idx` for `a.rec`, and `a.b.idx` for any other `a.b`."""
+    name = os.fspath(path)
+    return f"{name[:-4] if _is_rec(name) else name}.idx"
+
+
+def find_index(path: StrPath) -> str | None:
+    """The index beside a file, or else beside the file that it links to."""
+    name = os.fspath(path)
+    stem, _ = os.path.splitext(name)
+    for place in (index_path(name), f"{stem}.idx", f"{stem}.IDX", f"{name}.idx"):
+        if os.path.lexists(place):
+            return place
+    return find_index(os.path.realpath(name)) if os.path.islink(name) else None
+
+
+def _is_rec(name: str) -> bool:
+    return name.lower().endswith(".rec")

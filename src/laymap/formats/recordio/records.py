@@ -1,0 +1,133 @@
+"""A record set: payloads by position or key, as views of the file."""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any, Self, SupportsIndex, overload
+
+import numpy as np
+
+from laymap.errors import FormatError
+from laymap.formats.recordio.catalog import Catalog, IndexOption
+from laymap.formats.recordio.frames import FRAME_BYTES, MAGIC, MAX_LENGTH, Offsets
+from laymap.formats.recordio.keys import Selection
+from laymap.formats.recordio.paths import Paths
+from laymap.formats.recordio.shard import VECTOR_MIN
+from laymap.formats.recordio.view import Positions, SetView, Step, narrowed, require_rank
+from laymap.storage import Bytes
+from laymap.storage.cache import CacheOption
+
+_JOIN_BELOW_BYTES = 1 << 14
+"""For larger records numpy's allocator, which reuses its pages, beats `bytearray.join`."""
+
+
+class Records(SetView[Bytes]):
+    """Payloads as read-only uint8 arrays. It is a torch dataset and a Grain source as it stands."""
+
+    def __init__(
+        self, catalog: Catalog, reopen: functools.partial[Any], selection: Selection
+    ) -> None:
+        super().__init__(catalog, reopen, selection)
+        # One tuple, as each attribute look-up would be a tenth of the time of `records[i]`.
+        shard = catalog.shards.only
+        self._fast: tuple[Any, ...] = (
+            (self._offsets.data, shard.unpack, shard.buffer, shard.data, shard.limit)
+            if shard is not None and shard.data is not None
+            else (self._offsets.data, None, None, None, 0)
+        )
+
+    @overload
+    def __getitem__(self, position: SupportsIndex) -> Bytes: ...
+    @overload
+    def __getitem__(self, position: slice) -> Self: ...
+    @overload
+    def __getitem__(self, position: Positions) -> list[Bytes]: ...
+    def __getitem__(self, position: Any) -> Any:
+        offsets, unpack, buffer, data, limit = self._fast
+        try:
+            offset = offsets[position]
+            start = offset + FRAME_BYTES
+            if unpack is None:
+                shard, offset = self._shards.locate(offset)
+                return shard.read(offset)[0]
+            magic, length = unpack(buffer, offset)
+            stop = start + length
+            if magic == MAGIC and stop <= limit and length <= MAX_LENGTH:
+                return data[start:stop]
+        except (TypeError, IndexError, NotImplementedError, FormatError, struct.error):
+            pass
+        return self._selected(position)
+
+    def by_key(self, key: int | str) -> Bytes:
+        """The record that the index calls `key`; of several, the last."""
+        return self[self.position_of(key)]
+
+    def gather(self, positions: Positions) -> tuple[Bytes, Offsets]:
+        """Copy payloads into one new buffer; payload `k` is `buffer[offsets[k]:offsets[k + 1]]`."""
+        offsets = self._announce(positions)
+        bounds = np.zeros(len(offsets) + 1, np.int64)
+        shard = self._shards.only
+        if shard is not None and shard.buffer is not None and len(offsets) >= VECTOR_MIN:
+            starts, stops, unusual = shard.bounds(offsets)
+            lengths = stops - starts
+            np.cumsum(lengths, out=bounds[1:])
+            if not unusual and lengths[0] and (lengths == lengths[0]).all():
+                return shard.windows(int(lengths[0]))[starts].view(np.uint8), bounds
+            if not unusual and bounds[-1] < _JOIN_BELOW_BYTES * len(offsets):
+                buffer, runs = shard.buffer, zip(starts.tolist(), stops.tolist(), strict=True)
+                return np.frombuffer(
+                    bytearray().join([buffer[a:b] for a, b in runs]), np.uint8
+                ), bounds
+        payloads = self._fetch(offsets)
+        np.cumsum(np.fromiter(map(len, payloads), np.int64, len(payloads)), out=bounds[1:])
+        return np.concatenate([np.empty(0, np.uint8), *payloads]), bounds
+
+    def _items(self, offsets: Offsets) -> list[Bytes]:
+        return self._shards.read_many(offsets)
+
+    def _narrowed(self, reopen: functools.partial[Any], selection: Selection) -> Self:
+        return type(self)(self._catalog, reopen, selection)
+
+
+def open(
+    paths: Paths,
+    index: IndexOption = None,
+    *,
+    key_type: type[int] | type[str] | None = None,
+    mmap: bool = True,
+    writable: bool = False,
+    cache: CacheOption = None,
+) -> Records:
+    """Open a file, a list, `a.rec;b.rec`, a folder or a glob as one set of records.
+
+    `index` is one `.idx` for all files or a list with one for each. By default each file's own is
+    used, and a file without one is scanned; False scans them all. Keys are integers if all are
+    written as such, unless `key_type` says.
+    """
+    return _open(paths, index=index, key_type=key_type, mmap=mmap, writable=writable, cache=cache)
+
+
+def open_part(
+    paths: Paths,
+    rank: int,
+    world_size: int,
+    *,
+    mmap: bool = True,
+    writable: bool = False,
+    cache: CacheOption = None,
+) -> Records:
+    """Open the records that start in one of `world_size` equal byte ranges, as dmlc cuts them.
+
+    No index is used and only that range is scanned, so keys count from 0 within the share.
+    """
+    require_rank(rank, world_size)
+    return _open(
+        paths, index=False, share=(rank, world_size), mmap=mmap, writable=writable, cache=cache
+    )
+
+
+def _open(paths: Paths, steps: Sequence[Step] = (), **options: Any) -> Records:
+    catalog = Catalog(paths, **options)
+    reopen = functools.partial(_open, catalog.paths, **catalog.options)
+    records: Records = narrowed(Records(catalog, reopen, range(catalog.index.count)), steps)
+    return records

@@ -1,0 +1,177 @@
+"""Reading records at known offsets of one `.rec` file, checking every frame."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.errors import FormatError, TruncatedError
+from laymap.formats.recordio.frames import (
+    FIRST,
+    FRAME_BYTES,
+    LAST,
+    LENGTH_BITS,
+    MAGIC,
+    MAX_LENGTH,
+    MIDDLE,
+    WHOLE,
+    Frame,
+    Offsets,
+)
+from laymap.layout import ByteOrder, dtype_of, struct_of
+from laymap.storage import Bytes
+from laymap.storage.random_access import RandomAccessFile
+
+VECTOR_MIN = 16
+"""Below this many records a loop beats numpy's fixed costs."""
+
+_UNPACK = {order: struct_of(Frame, order).unpack_from for order in ByteOrder}
+_FRAME = {order: dtype_of(Frame, order) for order in ByteOrder}
+
+
+class Shard:
+    """One file of a record set."""
+
+    def __init__(self, file: RandomAccessFile, order: ByteOrder | None = None) -> None:
+        self.file = file
+        self.path = file.path
+        self.size = file.size
+        self.limit = file.size & ~3
+        """Data that ends here or earlier has its padding in the file too."""
+        if order is None:
+            is_big = file.read(0, min(4, file.size)) == MAGIC.to_bytes(4, "big")
+            order = ByteOrder.BIG if is_big else ByteOrder.LITTLE
+        self.order = order
+        self.unpack = _UNPACK[order]
+        self.data = file.data
+        self.buffer = None if file.data is None else file.data.data
+        self._frames = self.windows(FRAME_BYTES) if self.data is not None else None
+
+    def unmapped(self) -> "Shard":
+        """The same shard by positioned reads, for looking at a few records of a cold file."""
+        return Shard(self.file.unmapped(), self.order)
+
+    def windows(self, size: int) -> NDArray[np.void]:
+        """The `size` bytes at every offset as one element, so that one index gathers many runs."""
+        count = max(self.size - size + 1, 0)
+        return np.ndarray(count, f"V{size}", self.data, strides=(1,))
+
+    def parts(self, offset: int, *, padded: bool = True) -> tuple[list[tuple[int, int]], int]:
+        """Follow one record's frames; gives each part's start and length, and the record's end."""
+        limit = self.limit if padded else self.size
+        parts: list[tuple[int, int]] = []
+        at, allowed = offset, (WHOLE, FIRST)
+        while True:
+            start = at + FRAME_BYTES
+            if start > self.size:
+                raise self._cut_short(offset, start)
+            if self.buffer is None:
+                magic, lrecord = self.unpack(self.file.read(at, FRAME_BYTES))
+            else:
+                magic, lrecord = self.unpack(self.buffer, at)
+            flag, length = lrecord >> LENGTH_BITS, lrecord & MAX_LENGTH
+            if magic != MAGIC or flag not in allowed:
+                raise self._bad_frame(offset, at, magic, flag, allowed)
+            at = start + length + (-length & 3)
+            if start + length > limit:
+                raise self._cut_short(offset, at)
+            parts.append((start, length))
+            if flag in (WHOLE, LAST):
+                return parts, at
+            allowed = (MIDDLE, LAST)
+
+    def read(self, offset: int) -> tuple[Bytes, int]:
+        """One record's payload, which is a copy if it was split, and the offset after it."""
+        parts, end = self.parts(offset)
+        if len(parts) == 1:
+            return self.file.view(*parts[0]), end
+        stored = self.file.view(offset, end - offset).data
+        joint = stored[:4].tobytes()
+        pieces = [stored[start - offset : start - offset + length] for start, length in parts]
+        joined = bytearray(joint).join(pieces) if self.file.writable else joint.join(pieces)
+        return np.frombuffer(joined, np.uint8), end
+
+    def bounds(self, offsets: Offsets) -> tuple[Offsets, Offsets, list[int]]:
+        """Check many frames of a mapped file at once; gives each payload's start and stop.
+
+        The last result lists the records that need `read`, being split or damaged.
+        """
+        assert self._frames is not None
+        frames = self._frames[offsets].view(_FRAME[self.order])
+        lrecords = frames["lrecord"]
+        starts = offsets + FRAME_BYTES
+        stops = starts + lrecords
+        unusual = frames["magic"] != MAGIC
+        unusual |= stops > self.limit
+        if self.limit > MAX_LENGTH:  # In a smaller file, any flag puts the stop past the limit.
+            unusual |= lrecords > MAX_LENGTH
+        return starts, stops, unusual.nonzero()[0].tolist()
+
+    def read_many(self, offsets: Offsets) -> list[Bytes]:
+        """The payloads of the records at `offsets`."""
+        data = self.data
+        if data is None or len(offsets) < VECTOR_MIN:
+            shard = self if data is not None else self.unmapped()
+            return [shard.read(offset)[0] for offset in offsets.tolist()]
+        starts, stops, unusual = self.bounds(offsets)
+        payloads = [
+            data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
+        ]
+        for place in unusual:
+            payloads[place], _ = self.read(int(offsets[place]))
+        return payloads
+
+    def heads(self, offsets: Offsets, size: int) -> tuple[Bytes, Offsets]:
+        """The first `size` bytes of each payload as a row, and the payloads' lengths.
+
+        Past a shorter payload's end, a row holds anything.
+        """
+        heads = np.zeros((len(offsets), size), np.uint8)
+        lengths = np.zeros(len(offsets), np.int64)
+        singly = np.ones(len(offsets), bool)
+        if self.data is not None and len(offsets) >= VECTOR_MIN:
+            starts, stops, unusual = self.bounds(offsets)
+            lengths, singly = stops - starts, starts + size > self.size
+            singly[unusual] = True
+            heads.view(f"V{size}")[~singly, 0] = self.windows(size)[starts[~singly]]
+        shard = self if self.data is not None else self.unmapped()
+        for place in np.flatnonzero(singly).tolist():
+            (start, length), *others = shard.parts(int(offsets[place]))[0]
+            head = (
+                shard.read(int(offsets[place]))[0]
+                if others
+                else shard.file.view(start, min(length, size))
+            )
+            lengths[place] = len(head) if others else length
+            heads[place, : len(head)] = head[:size]
+        return heads, lengths
+
+    def _cut_short(self, offset: int, end: int) -> TruncatedError:
+        return TruncatedError(
+            path=self.path,
+            field="record",
+            offset=offset,
+            expected=f"{end - offset:,} bytes",
+            found=f"{max(self.size - offset, 0):,} before the end of the file",
+            hint="the file is cut short or a length is damaged; `laymap repair` saves the rest",
+        )
+
+    def _bad_frame(
+        self, offset: int, at: int, magic: int, flag: int, allowed: tuple[int, int]
+    ) -> FormatError:
+        if at:
+            hint = "the file is damaged, or the index is another file's; `laymap check` tells which"
+        elif self.file.read(0, min(self.size, 23)) == b"version https://git-lfs":
+            hint = "it is a Git LFS pointer; fetch the real file with `git lfs pull`"
+        else:
+            hint = "is this a RecordIO file?"
+        is_frame = magic == MAGIC
+        return FormatError(
+            f"its part at byte {at} is damaged" if at != offset else "",
+            path=self.path,
+            field="record",
+            offset=offset,
+            expected=f"the flag {allowed[0]} or {allowed[1]}"
+            if is_frame
+            else f"the magic 0x{MAGIC:08X}",
+            found=flag if is_frame else f"0x{magic:08X}",
+            hint=hint,
+        )
