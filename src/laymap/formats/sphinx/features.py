@@ -1,0 +1,92 @@
+"""Feature files (.mfc): a count, then the frames."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from laymap.errors import FormatError
+from laymap.formats.sphinx.common import chosen_form, error_in, faults, open_source, reopener
+from laymap.layout import (
+    ByteOrder,
+    Opened,
+    array,
+    byte_order_where,
+    call,
+    given,
+    layout,
+    resolve,
+    save,
+    u32,
+)
+from laymap.storage import Source, StrPath
+
+
+def _n_frame(n_float: int, width: int) -> int:
+    if n_float % width:
+        raise FormatError(
+            expected=f"frames of {width} floats",
+            found=f"{n_float:,} floats",
+            hint="the file does not state its frame width: pass width=",
+        )
+    return n_float // width
+
+
+@layout
+class StoredFeatures:
+    width: int = given()
+    order: ByteOrder = byte_order_where(
+        lambda count, size: 4 * (count + 1) == size, "the count of the floats that fill the file"
+    )
+    n_float: int = u32(min=1)
+    frames: NDArray[np.float32] = array(np.float32, call(_n_frame, n_float, width), width)
+
+
+class Features(Opened):
+    """An opened feature file; `frames` is a view of shape (frame, coefficient)."""
+
+    def __init__(self, source: Source, width: int) -> None:
+        self.path = source.path
+        self.stored = resolve(StoredFeatures, source, width=width)
+        super().__init__(reopener(open_features, source, width=width), [self.stored])
+        self.frames = self.stored.frames
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.frames[index]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.frames, dtype) if copy else np.asarray(self.frames, dtype)
+
+    def convert(
+        self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
+    ) -> None:
+        """Write the frames in another byte order."""
+        chosen_form(target, to, {"mfc": "mfc"}, "mfc")
+        save(target, attrs.evolve(self.stored, order=ByteOrder(byte_order or self.stored.order)))
+
+    def summary(self) -> dict[str, Any]:
+        order = self.stored.order.name.lower()
+        return {"frames": len(self), "width": self.stored.width, "byte order": order}
+
+    def problems(self) -> Iterator[FormatError]:
+        for index, found in faults(self.frames, np.isfinite):
+            yield error_in(self.stored, "frames", index, expected="finite values", found=found)
+
+    def __repr__(self) -> str:
+        if "stored" not in vars(self):
+            return "<Features, closed>"
+        return f"<Features {self.path!r}: {len(self):,} frames of {self.stored.width}>"
+
+
+def open_features(
+    path: StrPath, *, mmap: bool = True, writable: bool = False, width: int = 13
+) -> Features:
+    """Open a .mfc file. It does not state the `width` of a frame, which by convention is 13."""
+    if width < 1:
+        raise ValueError(f"width is at least 1, not {width}")
+    return Features(open_source(path, mmap=mmap, writable=writable), width)

@@ -1,0 +1,195 @@
+"""The model definition: phones, triphones and their senones."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from laymap.errors import FormatError
+from laymap.formats.sphinx.common import chosen_form, open_source, read_only, reopener
+from laymap.formats.sphinx.lookup import Finder, Triphones
+from laymap.formats.sphinx.mdef_binary import MAGICS, BinaryMdef
+from laymap.formats.sphinx.mdef_text import TextMdef, TextTables
+from laymap.formats.sphinx.mdef_writing import as_binary, as_text, name_order_problems
+from laymap.formats.sphinx.names import Names
+from laymap.formats.sphinx.phones import Phones, Tables
+from laymap.formats.sphinx.senones import Senones, VaryingSenones, senone_maps
+from laymap.formats.sphinx.tree import tree_problems
+from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids, resolve, save
+from laymap.storage import Source, StrPath
+
+_FORMS = {"text": "txt|text", "binary": "bin|binary"}
+
+
+class Triphone(NamedTuple):
+    """A phone's parts, as ids. A base phone has -1 for all but `base`."""
+
+    base: Any
+    left: Any
+    right: Any
+    position: Any
+
+
+class Mdef(Opened):
+    """An opened model definition, binary or text. The counts have upstream's names."""
+
+    def __init__(self, source: Source) -> None:
+        self.path = source.path
+        self.is_text = source.read(0, 4) not in MAGICS
+        stored = resolve(TextMdef, source) if self.is_text else resolve(BinaryMdef, source)
+        super().__init__(reopener(open_mdef, source), [stored])
+        tables = TextTables(stored) if isinstance(stored, TextMdef) else stored
+        self.stored: Tables = tables
+        """The tables under upstream's names, unchecked: views, if the file is binary."""
+        self.ciname = tables.ciname
+        self.n_ciphone = tables.n_ciphone
+        self.n_phone = tables.n_phone
+        self.n_emit_state = tables.n_emit_state
+        """The states of each phone, or 0 if that varies."""
+        self.n_ci_sen = tables.n_ci_sen
+        self.n_sen = tables.n_sen
+        self.n_tmat = tables.n_tmat
+
+    @functools.cached_property
+    def _phones(self) -> Phones:
+        return Phones(self.stored)
+
+    @functools.cached_property
+    def _names(self) -> Names:
+        return Names(self.ciname, "base phone")
+
+    @functools.cached_property
+    def _triphones(self) -> Triphones:
+        return Triphones(self._phones, self._names)
+
+    @functools.cached_property
+    def _exact(self) -> Finder:
+        return self._triphones.finder(nearest=False)
+
+    @functools.cached_property
+    def _nearest(self) -> Finder:
+        return self._triphones.finder(nearest=True)
+
+    @functools.cached_property
+    def _senone_maps(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        return senone_maps(self._phones)
+
+    @property
+    def n_sseq(self) -> int:
+        """The number of distinct senone sequences."""
+        return self.stored.n_sseq
+
+    @property
+    def sil(self) -> int:
+        """The id of the base phone `SIL`, or -1."""
+        return self._phones.sil
+
+    @property
+    def fillers(self) -> NDArray[np.bool_]:
+        """For each base phone, whether it is silence or noise."""
+        return read_only(self._phones.fillers)
+
+    @property
+    def cd2cisen(self) -> NDArray[np.signedinteger]:
+        """For each senone, its base phone's senone at the same state; -1 if it has none."""
+        return self._senone_maps[0]
+
+    @property
+    def sen2cimap(self) -> NDArray[np.signedinteger]:
+        """For each senone, its base phone; -1 if no phone uses it."""
+        return self._senone_maps[1]
+
+    @functools.cached_property
+    def senones(self) -> LazyArray:
+        """`senones[phone_ids]` gives senone sequences; a list of them where state counts vary."""
+        return (Senones if self.n_emit_state else VaryingSenones)(self._phones)
+
+    def ciphone_id(self, phones: Any) -> Any:
+        """The ids of base phones, by exact name or else by the one name that differs in case."""
+        return _plain(checked_ids(self._names.ids(phones), self.n_ciphone, "base phone"))
+
+    def phone_id(self, base: Any, left: Any, right: Any, position: Any) -> Any:
+        """The id of a triphone, or -1. Takes names or ids, as scalars or as broadcast arrays.
+
+        `position` is a letter of "ibes" or its index. As in the decoder, a filler context counts
+        as silence, and a context of -1 or None asks for the base phone.
+        """
+        finder = self._exact
+        positions, bases, lefts, rights, answers = finder.scalar
+        try:
+            return answers[positions[position] + bases[base] + lefts[left] + rights[right]]
+        except (KeyError, TypeError):
+            pass
+        return finder.find(position, base, left, right)
+
+    def nearest_phone_id(self, base: Any, left: Any, right: Any, position: Any) -> Any:
+        """Like `phone_id`, but backs off as the decoder does, at last to the base phone."""
+        finder = self._nearest
+        positions, bases, lefts, rights, answers = finder.scalar
+        try:
+            return answers[positions[position] + bases[base] + lefts[left] + rights[right]]
+        except (KeyError, TypeError):
+            pass
+        return finder.find(position, base, left, right)
+
+    def triphone(self, phone_ids: ArrayLike) -> Triphone:
+        """The base, left, right and position of phones: the reverse of `phone_id`."""
+        ids = checked_ids(phone_ids, self.n_phone, "phone id")
+        return Triphone(*(_plain(self._phones.context(level, ids)) for level in Triphone._fields))
+
+    def tmat_id(self, phone_ids: ArrayLike) -> Any:
+        """The index of each phone's transition matrix."""
+        return _plain(self._phones.column("tmat", checked_ids(phone_ids, self.n_phone, "phone id")))
+
+    def sseq_id(self, phone_ids: ArrayLike) -> Any:
+        """The index of each phone's senone sequence; phones with equal senones share one."""
+        return _plain(self._phones.column("ssid", checked_ids(phone_ids, self.n_phone, "phone id")))
+
+    def save(self, path: StrPath, text: bool = False, *, byte_order: str = "little") -> None:
+        """Write the binary form, or the text form."""
+        phones = self._phones
+        save(path, as_text(phones) if text else as_binary(phones, ByteOrder(byte_order)))
+
+    def convert(
+        self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
+    ) -> None:
+        """Write "text" or "binary"; if neither `to` nor the target's name tells, the other form."""
+        other = "binary" if self.is_text or byte_order else "text"
+        text = chosen_form(target, to, _FORMS, other) == "text"
+        if text and byte_order:
+            raise ValueError("a text mdef has no byte order")
+        self.save(target, text, byte_order=byte_order or "little")
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "base phones": self.n_ciphone,
+            "triphones": self.n_phone - self.n_ciphone,
+            "states per phone": self.n_emit_state or "varies",
+            "senones": self.n_sen,
+            "transition matrices": self.n_tmat,
+        }
+
+    def problems(self) -> Iterator[FormatError]:
+        if isinstance(self.stored, BinaryMdef):  # Text is verified as it is parsed.
+            yield from name_order_problems(self.stored)
+            yield from self._phones.problems()
+            yield from tree_problems(self.stored)
+
+    def __repr__(self) -> str:
+        if "stored" not in vars(self):
+            return "<Mdef, closed>"
+        return (
+            f"<Mdef {self.path!r}: {self.n_ciphone:,} base phones, "
+            f"{self.n_phone - self.n_ciphone:,} triphones, {self.n_sen:,} senones>"
+        )
+
+
+def _plain(ids: NDArray[Any]) -> Any:
+    return ids if ids.ndim else int(ids)
+
+
+def open_mdef(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Mdef:
+    """Open a model definition. A binary one stays in place; a text one is parsed."""
+    return Mdef(open_source(path, mmap=mmap, writable=writable))

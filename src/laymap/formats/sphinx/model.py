@@ -1,0 +1,182 @@
+"""An acoustic model: a folder of files, opened as one version and checked against each other."""
+
+import functools
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from laymap.errors import FormatError, LimitError
+from laymap.formats.sphinx.common import read_only, refuse
+from laymap.formats.sphinx.folder import NAMES, Files, absences
+from laymap.formats.sphinx.mdef import Mdef
+from laymap.formats.sphinx.probabilities import normalise, transition_costs
+from laymap.formats.sphinx.saving import publish_model, replacements
+from laymap.formats.sphinx.sendump import Sendump
+from laymap.formats.sphinx.settings import read_feat_params, read_noisedict
+from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids
+from laymap.storage import Source, StrPath, open_together
+
+
+class Model(Opened):
+    """An opened acoustic model."""
+
+    def __init__(self, folder: str, files: Files, **options: bool) -> None:
+        reopen = functools.partial(open_model, folder, **options)
+        super().__init__(reopen, [*files.binaries().values(), *files.texts.values()])
+        self._files = files
+        self.path = folder
+        self.kind = cast(str, files.kind())
+        """"continuous", "semi-continuous", "ptm", or "general" for a model with a `senmgau`."""
+        self.mdef = cast(Mdef, files.mdef)
+        self.means = files.s3["means"].streams
+        """For each stream, a view of shape (codebook, density, dimension)."""
+        self.variances = files.s3["variances"].streams
+        """Like `means`; full covariances have a second dimension axis."""
+        self.sendump = files.sendump
+        """The quantised weights, if the model has them."""
+        self.weight_counts = self._values("mixture_weights")
+        """The stored (senone, stream, density) counts, as a view, if the model has them."""
+        self.transition_counts = files.s3["transition_matrices"].values
+        """The stored (matrix, from, to) counts, as a view."""
+        self.feature_transform = self._values("feature_transform")
+        """The stored (matrix, output, input) transforms, if any; the decoder uses the first."""
+        self.senmgau = self._values("senmgau")
+        """The stored codebook of each senone, if the model has that file."""
+
+    def _values(self, name: str) -> NDArray[Any] | None:
+        return self._files.s3[name].values if name in self._files.s3 else None
+
+    @functools.cached_property
+    def weights(self) -> LazyArray:
+        """`weights[senones]` gives probabilities of shape (..., stream, density).
+
+        They come from `mixture_weights` if the model has it, and otherwise from `sendump`.
+        """
+        floats = self._files.s3.get("mixture_weights")
+        return floats.probabilities if floats else cast(Sendump, self.sendump).weights
+
+    @property
+    def transitions(self) -> NDArray[np.float32]:
+        """Probabilities of shape (matrix, from, to); the last column is the exit."""
+        return read_only(normalise(np.asarray(self.transition_counts)))
+
+    @property
+    def transition_costs(self) -> NDArray[np.uint8]:
+        """The transitions as the decoder quantises them; 255 is impossible."""
+        return read_only(transition_costs(np.asarray(self.transition_counts)))
+
+    @functools.cached_property
+    def feat_params(self) -> dict[str, str]:
+        """The settings in `feat.params`, named without their dash; empty without that file."""
+        source = self._files.texts.get("feat.params")
+        return read_feat_params(source) if source else {}
+
+    @functools.cached_property
+    def noisedict(self) -> dict[str, tuple[str, ...]]:
+        """The filler words in `noisedict`, with their phones; empty without that file."""
+        source = self._files.texts.get("noisedict")
+        return read_noisedict(source) if source else {}
+
+    def codebook(self, senones: ArrayLike) -> Any:
+        """The codebook of each senone: its first index into `means` and `variances`."""
+        ids = checked_ids(senones, self.mdef.n_sen, "senone")
+        if self.senmgau is not None:
+            codebooks = np.array(self.senmgau[ids], np.intp)
+            if codebooks.max(initial=0) >= len(self.means[0]):
+                refuse(self._files.codebook_problems())
+        elif self.kind == "ptm":
+            codebooks = np.array(self.mdef.sen2cimap[ids], np.intp)
+            for unused in ids[codebooks < 0][:1]:
+                problem = f"no phone uses senone {unused}, so it has no codebook"
+                raise FormatError(problem, path=self.mdef.path)
+        else:
+            codebooks = ids.copy() if self.kind == "continuous" else np.zeros_like(ids)
+        return codebooks if codebooks.ndim else int(codebooks)
+
+    def save(
+        self,
+        folder: StrPath,
+        *,
+        means: Sequence[ArrayLike] | ArrayLike | None = None,
+        variances: Sequence[ArrayLike] | ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        transitions: ArrayLike | None = None,
+        byte_order: str | None = None,
+    ) -> None:
+        """Publish the whole model, in one step; what is not given is kept as stored.
+
+        New values have the shapes of the attributes that they replace. `weights` rewrites every
+        weights file that the model has. The folder may be the model's own.
+        """
+        order = ByteOrder(byte_order) if byte_order else None
+        new = replacements(self._files, order, means, variances, weights, transitions)
+        publish_model(folder, self.path, self._files, new, order)
+
+    def convert(
+        self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
+    ) -> None:
+        """Write the model with all its binary files in one byte order."""
+        if to not in (None, "little", "big"):
+            raise ValueError(f"a model converts to the byte order little or big, not to {to!r}")
+        self.save(target, byte_order=byte_order or to)
+
+    def summary(self) -> dict[str, Any]:
+        n_codebook, n_density, _ = self.means[0].shape
+        return {
+            "kind": self.kind,
+            **self.mdef.summary(),
+            "codebooks": n_codebook,
+            "densities": n_density,
+            "stream lengths": [stream.shape[2] for stream in self.means],
+            "weights from": "sendump" if self.weight_counts is None else "mixture_weights",
+        }
+
+    def problems(self) -> Iterator[FormatError]:
+        return self._files.problems()
+
+    def __repr__(self) -> str:
+        if "mdef" not in vars(self):
+            return "<Model, closed>"
+        n_codebook, n_density, _ = self.means[0].shape
+        return (
+            f"<Model {self.path!r}: {self.kind}, {self.mdef.n_sen:,} senones, "
+            f"{n_codebook:,} codebooks of {n_density:,} densities>"
+        )
+
+
+def _open_folder(path: StrPath, mmap: bool, writable: bool) -> tuple[str, dict[str, Source]]:
+    if os.path.isfile(path):
+        raise FormatError("a model is a folder, not a file", path=path, hint="open its folder")
+    return open_together(path, NAMES, mmap=mmap, writable=writable)
+
+
+def open_model(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Model:
+    """Open a model's folder. This reads headers, and checks that their dimensions agree."""
+    folder, sources = _open_folder(path, mmap, writable)
+    refuse(absences(folder, sources))
+    files = Files()
+    for name, source in sources.items():
+        files.add(name, source)
+    refuse(files.disagreements())
+    return Model(folder, files, mmap=mmap, writable=writable)
+
+
+def check_model(
+    path: StrPath, *, mmap: bool = True, writable: bool = False
+) -> Iterator[FormatError]:
+    """List all of a model's problems, going on past files that do not open."""
+    folder, sources = _open_folder(path, mmap, writable)
+    yield from absences(folder, sources)
+    files = Files()
+    for name, source in sources.items():
+        try:
+            files.add(name, source)
+        except FormatError as problem:
+            yield problem
+        except LimitError as limit:
+            yield FormatError(str(limit))
+    yield from files.disagreements()
+    yield from files.problems()

@@ -1,0 +1,181 @@
+"""One parameter file of a model: Gaussians, weights, transitions, a transform or a map."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.errors import FormatError, TruncatedError
+from laymap.formats.sphinx.common import (
+    chosen_form,
+    error_in,
+    faults,
+    named_in,
+    open_source,
+    refuse,
+    reopener,
+)
+from laymap.formats.sphinx.probabilities import (
+    Normalised,
+    is_allowed_transition,
+    is_count,
+    weight_costs,
+)
+from laymap.formats.sphinx.s3 import (
+    S3,
+    Body,
+    CodebookMap,
+    Gaussians,
+    Matrices,
+    version_of,
+    with_checksum,
+)
+from laymap.formats.sphinx.sendump_layout import plain_sendump
+from laymap.layout import ByteOrder, LazyArray, Opened, resolve, save
+from laymap.storage import Source, StrPath
+
+
+class Kind(NamedTuple):
+    """A kind of parameter file: its body, the words that name it, and rules for its values."""
+
+    body: type[Body]
+    sign: str
+    rules: dict[str, Callable[[Any], Any]]
+
+
+_FINITE: dict[str, Callable[[Any], Any]] = {"finite values": np.isfinite}
+_COUNTS: dict[str, Callable[[Any], Any]] = {"finite values from 0 up": is_count}
+KINDS = {
+    "means": Kind(Gaussians, "means?", _FINITE),
+    "variances": Kind(Gaussians, "variances?|vars?", _COUNTS),
+    "gaussians": Kind(Gaussians, "gaussians", _FINITE),
+    "mixture_weights": Kind(Matrices, "mixture_weights|mixw", _COUNTS),
+    "transition_matrices": Kind(
+        Matrices,
+        "transition_matrices|tmat",
+        {**_COUNTS, "0, as no transition leads back or skips two states": is_allowed_transition},
+    ),
+    "feature_transform": Kind(Matrices, "feature_transform|lda|mllt", _FINITE),
+    "senmgau": Kind(CodebookMap, "senmgau", {}),
+}
+WEIGHT_FORMS = {"mixture_weights": KINDS["mixture_weights"].sign, "sendump": "sendump"}
+
+
+class Parameters(Opened):
+    """An opened s3 file. `kind` is its usual name, or "gaussians" if that is all one can tell."""
+
+    def __init__(self, source: Source, kind: str) -> None:
+        self.path = source.path
+        self.kind = kind
+        self.stored = resolve(S3, source, body_layout=KINDS[kind].body)
+        super().__init__(reopener(open_s3, source, kind=kind), [self.stored])
+        self.values: NDArray[Any] = self.stored.body.values
+        """The payload, as a view. Gaussians have one flat row for each codebook."""
+
+    @functools.cached_property
+    def streams(self) -> tuple[NDArray[np.float32], ...]:
+        """Of Gaussians: views of shape (codebook, density, dimension), one for each stream."""
+        body = self.stored.body
+        return body.streams() if isinstance(body, Gaussians) else ()
+
+    @functools.cached_property
+    def probabilities(self) -> LazyArray:
+        """Of weights and transitions: the stored counts, with each last-axis row normalised."""
+        return Normalised(self.values)
+
+    def _recomputed(self, order: ByteOrder) -> S3:
+        return with_checksum(self.stored.body, order, self.stored.header)
+
+    def save(self, path: StrPath, *, byte_order: str | None = None) -> None:
+        """Write the file as it is stored, in its own byte order or in another."""
+        order = ByteOrder(byte_order or self.stored.order)
+        # A checksum is the same in either byte order, and a wrong one should stay wrong.
+        edited = self.values.flags.writeable
+        save(path, self._recomputed(order) if edited else attrs.evolve(self.stored, order=order))
+
+    def convert(
+        self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
+    ) -> None:
+        """Write another byte order; or, of mixture weights, a "sendump"."""
+        is_weights = self.kind == "mixture_weights"
+        if not is_weights and named_in(target, WEIGHT_FORMS):
+            raise ValueError(f"this file holds {self.kind}, not mixture weights")
+        forms = WEIGHT_FORMS if is_weights else {self.kind: KINDS[self.kind].sign}
+        default = "sendump" if is_weights and not byte_order else self.kind
+        if chosen_form(target, to, forms, default) == self.kind:
+            self.save(target, byte_order=byte_order)
+            return
+        refuse(self.value_problems())
+        counts, order = np.asarray(self.values), ByteOrder(byte_order or "little")
+        save(target, plain_sendump(counts.shape, lambda rows: weight_costs(counts[rows]), order))
+
+    def summary(self) -> dict[str, Any]:
+        shapes = [list(array.shape) for array in self.streams or [self.values]]
+        return {
+            "kind": self.kind,
+            "shape": " + ".join(" x ".join(map(str, shape)) for shape in shapes),
+            "byte order": self.stored.order.name.lower(),
+            "has checksum": self.stored.checksum is not None,
+        }
+
+    def value_problems(self) -> Iterator[FormatError]:
+        """The values that this kind of file cannot hold."""
+        is_full = any(stream.ndim == 4 for stream in self.streams)
+        for expected, is_sound in (_FINITE if is_full else KINDS[self.kind].rules).items():
+            for index, found in faults(self.values, is_sound):
+                yield error_in(self.stored, "body.values", index, expected=expected, found=found)
+
+    def problems(self) -> Iterator[FormatError]:
+        stated, actual = self.stored.checksum, self._recomputed(self.stored.order).checksum
+        if stated != actual:
+            facts = {"expected": f"{actual:#010x}, by the content", "found": f"{stated:#010x}"}
+            yield error_in(self.stored, "checksum", **facts, hint="the file is damaged")
+        yield from self.value_problems()
+
+    def __repr__(self) -> str:
+        if "stored" not in vars(self):
+            return "<Parameters, closed>"
+        return f"<Parameters {self.path!r}: {self.kind}, {self.summary()['shape']}>"
+
+
+def _kind_that_fits(source: Source) -> str:
+    """No file fits two bodies, as their counts and its size cannot agree for both."""
+    failures = []
+    for body in (Gaussians, Matrices, CodebookMap):
+        try:
+            stored = resolve(S3, source, body_layout=body)
+        except FormatError as failure:
+            failures.append(failure.with_traceback(None))
+        else:
+            named = {Gaussians: "gaussians", CodebookMap: "senmgau"}
+            return named.get(body) or _kind_of_matrices(stored, source)
+    raise max(failures, key=lambda error: (isinstance(error, TruncatedError), error.offset or 0))
+
+
+def _kind_of_matrices(stored: S3, source: Source) -> str:
+    _, n_row, n_column = stored.body.values.shape
+    if version_of(stored.header) < 1:
+        return "feature_transform"
+    if n_column != n_row + 1 or np.tril(stored.body.values[0], -1).any():
+        return "mixture_weights"
+    if n_row == 1:
+        raise FormatError(
+            "it could hold weights or transitions",
+            path=source,
+            hint="pass kind=mixture_weights or kind=transition_matrices",
+        )
+    return "transition_matrices"
+
+
+def open_s3(
+    path: StrPath, *, mmap: bool = True, writable: bool = False, kind: str | None = None
+) -> Parameters:
+    """Open one parameter file. Its `kind` is by default what its name says, or else what fits."""
+    if kind is not None and kind not in KINDS:
+        raise ValueError(f"kind is one of {', '.join(KINDS)}, not {kind!r}")
+    source = open_source(path, mmap=mmap, writable=writable)
+    named = kind or named_in(path, {name: known.sign for name, known in KINDS.items()})
+    return Parameters(source, named or _kind_that_fits(source))

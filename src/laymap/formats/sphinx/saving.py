@@ -1,0 +1,154 @@
+"""Publishing a whole model, with some of its parameters replaced."""
+
+import glob
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from laymap.errors import FormatError
+from laymap.formats.sphinx.common import faults, row_blocks
+from laymap.formats.sphinx.folder import NAMES, Files
+from laymap.formats.sphinx.mdef import Mdef
+from laymap.formats.sphinx.mdef_binary import BinaryMdef
+from laymap.formats.sphinx.parameters import KINDS, Parameters
+from laymap.formats.sphinx.probabilities import COST_STEP, weight_costs
+from laymap.formats.sphinx.s3 import S3, with_checksum
+from laymap.formats.sphinx.sendump import Sendump
+from laymap.formats.sphinx.sendump_layout import StoredSendump, plain_sendump
+from laymap.layout import ByteOrder, LazyArray, save
+from laymap.layout.opened import parts_of
+from laymap.storage import Source, StrPath, publish, publish_folder
+
+
+class _Interleaved(LazyArray):
+    """Streams side by side in one row for each codebook, as the file has them."""
+
+    def __init__(self, streams: Sequence[NDArray[np.float32]]) -> None:
+        self._streams = streams
+        self.shape = (len(streams[0]), sum(stream[0].size for stream in streams))
+        self.dtype = np.dtype(np.float32)
+
+    def _decode(self, ids: NDArray[np.intp]) -> NDArray[Any]:
+        return np.hstack([stream[ids].reshape(len(ids), -1) for stream in self._streams])
+
+
+def _checked(values: ArrayLike, shape: tuple[int, ...], kind: str, field: str) -> NDArray[Any]:
+    """New values as float32, refused if a model with them would be unsound."""
+    with np.errstate(over="ignore"):
+        floats = np.asarray(values).astype(np.float32, casting="same_kind", copy=False)
+    if floats.shape != shape:
+        raise FormatError(field=field, expected=f"the shape {shape}", found=floats.shape)
+    for expected, is_sound in KINDS["gaussians" if len(shape) == 4 else kind].rules.items():
+        for index, found in faults(floats, is_sound):
+            place = [int(at) for at in np.unravel_index(index, shape)]
+            raise FormatError(field=f"{field}{place}", expected=expected, found=found)
+    return floats
+
+
+def _with_values(file: Parameters, values: Any, order: ByteOrder | None) -> S3:
+    return with_checksum(attrs.evolve(file.stored.body, values=values), order or file.stored.order)
+
+
+def _gaussians(file: Parameters, streams: Any, order: ByteOrder | None) -> S3:
+    old = file.streams
+    if len(old) == 1 and getattr(streams, "shape", None) == old[0].shape:
+        streams = [streams]
+    if len(streams) != len(old):
+        expected = f"an array for each of {len(old)} streams"
+        raise FormatError(field=file.kind, expected=expected, found=len(streams))
+    checked = [
+        _checked(streams[index], stream.shape, file.kind, f"{file.kind}[{index}]")
+        for index, stream in enumerate(old)
+    ]
+    return _with_values(file, _Interleaved(checked), order)
+
+
+def _unchanged(new: NDArray[np.float32], old: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """The rows that were handed back as they were read. Those keep their stored form exactly."""
+    same: NDArray[np.bool_] = np.all(new == old, axis=-1, keepdims=True)
+    return same
+
+
+def _counts(file: Parameters, values: ArrayLike, field: str) -> NDArray[np.float32]:
+    counts = np.array(_checked(values, file.values.shape, file.kind, field))
+    for rows in row_blocks(counts.shape):
+        kept = _unchanged(counts[rows], file.probabilities[rows])
+        np.copyto(counts[rows], file.values[rows], where=kept)
+    return counts
+
+
+def _sendump(
+    old: Sendump, weights: NDArray[np.float32], keep: bool, order: ByteOrder | None
+) -> StoredSendump:
+    def costs_of(rows: slice) -> NDArray[np.uint8]:
+        kept = keep and old.cost_step == COST_STEP and _unchanged(weights[rows], old.weights[rows])
+        return np.where(kept, old.costs[rows], weight_costs(weights[rows]))
+
+    return plain_sendump(old.shape, costs_of, order or old.stored.order)
+
+
+def _was_edited(file: Parameters) -> bool:
+    return any(part.source.writable and not part.source.equals_file() for part in parts_of(file))
+
+
+def replacements(
+    files: Files,
+    order: ByteOrder | None,
+    means: Any,
+    variances: Any,
+    weights: ArrayLike | None,
+    transitions: ArrayLike | None,
+) -> dict[str, object]:
+    """The layout values of the files that new parameters change, by name."""
+    new: dict[str, object] = {
+        name: _gaussians(files.s3[name], streams, order)
+        for name, streams in (("means", means), ("variances", variances))
+        if streams is not None
+    }
+    if transitions is not None:
+        file = files.s3["transition_matrices"]
+        new[file.kind] = _with_values(file, _counts(file, transitions, "transitions"), order)
+    floats, sendump = files.s3.get("mixture_weights"), files.sendump
+    if weights is None and floats and sendump and _was_edited(floats):
+        weights = floats.values
+    if weights is None:
+        return new
+    if floats:
+        weights = _counts(floats, weights, "weights")
+        new[floats.kind] = _with_values(floats, weights, order)
+    if sendump:  # The decoder prefers it, so an old one would hide the new weights.
+        checked = _checked(weights, sendump.shape, "mixture_weights", "weights")
+        new["sendump"] = _sendump(sendump, checked, not floats, order)
+    return new
+
+
+def publish_model(
+    target: StrPath, origin: str, files: Files, new: dict[str, object], order: ByteOrder | None
+) -> None:
+    """Write every file of the model opened from `origin`, then swap the folder into place."""
+    with publish_folder(target, replaces=NAMES) as draft:
+        for name, file in files.binaries().items():
+            path = os.path.join(draft, name)
+            if name in new:
+                save(path, new[name])
+            elif not isinstance(file, Mdef):
+                file.save(path, byte_order=order)
+            elif isinstance(file.stored, BinaryMdef):
+                file.save(path, byte_order=order or file.stored.order)
+            else:
+                _copy(parts_of(file)[0].source, path)
+        for name, source in files.texts.items():
+            _copy(source, os.path.join(draft, name))
+        if os.path.realpath(target) != origin:  # In its own folder they stay as they are.
+            for name in set(glob.glob("*", root_dir=origin)).difference(NAMES):
+                if os.path.isfile(path := os.path.join(origin, name)):
+                    _copy(Source.open(path), os.path.join(draft, name))
+
+
+def _copy(source: Source, path: str) -> None:
+    with publish(path) as file:
+        file.write(source.buffer)
