@@ -4,6 +4,8 @@ import codecs
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from laymap.errors import FormatError, LimitError, TruncatedError
 from laymap.layout.field import Field, declare
 from laymap.layout.reading import Reader
@@ -17,6 +19,7 @@ BLOCK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 26
 
 _FIRST_BLOCK_BYTES = 1 << 12
+_BLANKS = b" \t\v\f"
 
 
 def text_start(source: Source) -> int:
@@ -36,24 +39,43 @@ def line_number(source: Source, offset: int) -> int:
 
 
 def text_blocks(
-    source: Source, start: int, stop: int, size: int = BLOCK_BYTES
+    source: Source, start: int, stop: int, size: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
     """Cut a range into blocks of whole lines, each with its offset."""
     start = start or text_start(source)
-    window = size
     while start < stop:
-        block = source.read(start, min(window, stop - start))
-        end = len(block) if start + len(block) == stop else block.rfind(b"\n") + 1
-        if end:
-            yield start, block[:end]
-            start, window = start + end, size
-        elif window < MAX_LINE_BYTES:
-            window *= 4
-        else:
+        end = _line_end(source, start + (size or BLOCK_BYTES), stop)
+        yield start, source.read(start, end - start)
+        start = end
+
+
+def _line_end(source: Source, offset: int, stop: int) -> int:
+    """Where the line that holds a byte ends."""
+    reached, window = offset, 256
+    while reached < stop:
+        if reached - offset > MAX_LINE_BYTES:
             raise LimitError(
-                f"{source.path}: line {line_number(source, start)} is longer than "
+                f"{source.path}: line {line_number(source, offset)} is longer than "
                 f"{MAX_LINE_BYTES:,} bytes; is this a text file?"
             )
+        if found := source.read(reached, window).find(b"\n") + 1:
+            return min(reached + found, stop)
+        reached, window = reached + window, min(window * 4, BLOCK_BYTES)
+    return stop
+
+
+def count_lines(block: bytes, comments: str = "") -> int:
+    """How many lines of a block `text_lines` would give, with no Python work for each."""
+    block = block.replace(b"\r", b"\n")
+    initials = _initials(block)
+    if any(blank in initials for blank in _BLANKS):
+        initials = _initials(block.translate(None, _BLANKS))
+    return len(initials.translate(None, b"\n" + comments.encode()))
+
+
+def _initials(block: bytes) -> bytes:
+    text = np.frombuffer(block, np.uint8)
+    return block[:1] + text[1:][np.flatnonzero(text[:-1] == ord("\n"))].tobytes()
 
 
 def text_lines(
@@ -75,12 +97,18 @@ def text_lines(
 
 class Line(Field):
     def __init__(
-        self, parse: Callable[[str], Any], show: Callable[[Any], str], comments: str, expected: str
+        self,
+        parse: Callable[[str], Any],
+        show: Callable[[Any], str],
+        comments: str,
+        expected: str,
+        optional: bool,
     ) -> None:
         self.parse = parse
         self.show = show
         self.comments = comments
         self.expected = expected
+        self.optional = optional
 
     def read(self, reader: Reader) -> Any:
         source = reader.source
@@ -93,6 +121,8 @@ class Line(Field):
                 raise TruncatedError(expected=self.expected, found="the end of the file")
             value = self.parse(content)
         except ValueError as cause:
+            if self.optional:
+                return None
             error = (
                 cause
                 if isinstance(cause, FormatError)
@@ -105,7 +135,8 @@ class Line(Field):
         return value
 
     def write(self, writer: Writer, value: Any) -> None:
-        writer.put(encode(f"{self.show(value)}\n"))
+        if value is not None or not self.optional:
+            writer.put(encode(f"{self.show(value)}\n"))
 
 
 def line(
@@ -114,9 +145,11 @@ def line(
     *,
     comments: str = "",
     expected: str = "a header line",
+    optional: bool = False,
 ) -> T:
     """The next line that is no blank or comment, stripped and passed to `parse`.
 
-    A `ValueError` from `parse` is reported with the line's number and `expected`.
+    A `ValueError` from `parse` is reported with the line's number and `expected`. If the line is
+    `optional`, it means instead that the line is absent, and the value is None.
     """
-    return cast(T, declare(Line(parse, show, comments, expected)))
+    return cast(T, declare(Line(parse, show, comments, expected, optional)))
