@@ -1,7 +1,9 @@
 """`laymap convert`"""
 
+import functools
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,11 +34,15 @@ def convert(
     found, path = detect(source)
     opener = function_named(found.opener)
     with progress("Converting"), opener(path, **keywords(options, opener)) as opened:
-        if not hasattr(opened, "convert"):
-            raise typer.BadParameter(f"{found.name} has no other form")
+        if hasattr(opened, "named_arrays"):
+            write = functools.partial(_to_safetensors, opened.named_arrays())
+        elif hasattr(opened, "convert"):
+            write = opened.convert
+        else:
+            raise typer.BadParameter(f"this {found.name} has no arrays or no other form to write")
         chosen = keywords(
             None,
-            opened.convert,
+            write,
             to=to,
             byte_order=byte_order,
             storage=storage,
@@ -44,9 +50,15 @@ def convert(
             sum_duplicates=sum_duplicates or None,
         )
         try:
-            opened.convert(target, **chosen)
+            write(target, **chosen)
         except LaymapError:
             raise
         except ValueError as error:
             raise typer.BadParameter(str(error)) from error
     (print_json if as_json else print_facts)({"read": source, "written": str(target)})
+
+
+def _to_safetensors(arrays: Mapping[str, Any], target: Path, to: str = "safetensors") -> None:
+    if to != "safetensors":
+        raise ValueError("these arrays convert to safetensors only")
+    function_named("safetensors:save")(target, arrays)

@@ -31,6 +31,12 @@ def size_text(size: float) -> str:
     return f"{size / 1024**power:,.1f} {'KMGT'[power - 1]}iB" if power else f"{size:,.0f} B"
 
 
+def time_text(seconds: float) -> str:
+    """A duration, in the largest unit that fits."""
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:,.2f} {unit}"
+
+
 def cell_text(value: object) -> str:
     """A value as one line that is safe for a terminal."""
     if isinstance(value, bool):
@@ -55,7 +61,7 @@ def print_facts(facts: Mapping[str, Any]) -> None:
     }
     width = max(map(len, facts), default=0)
     for name, value in facts.items():
-        if name not in tables:
+        if name not in tables and value not in (None, []):
             print(f"{name.replace('_', ' '):<{width}}  {cell_text(value)}")
     for name, rows in tables.items():
         print_table(name.replace("_", " "), rows)

@@ -29,16 +29,16 @@ _BORROWED = (
 @overload
 def layout(cls: type[T], /) -> type[T]: ...
 @overload
-def layout(*, order: ByteOrder | str) -> Callable[[type[T]], type[T]]: ...
+def layout(*, byte_order: ByteOrder | str) -> Callable[[type[T]], type[T]]: ...
 @dataclass_transform(eq_default=False, frozen_default=True)
-def layout(cls: Any = None, /, *, order: ByteOrder | str | None = None) -> Any:
+def layout(cls: Any = None, /, *, byte_order: ByteOrder | str | None = None) -> Any:
     """Turn a class whose fields are declared in file order into a frozen attrs class.
 
-    Numbers are in `order`, or else in that of the enclosing layout, or else little-endian, until
-    a `byte_order` field says otherwise.
+    Numbers are in `byte_order`, or else in that of the enclosing layout, or else little-endian,
+    until a `byte_order()` field says otherwise.
     """
     if cls is None:
-        return functools.partial(layout, order=order)
+        return functools.partial(layout, byte_order=byte_order)
     inherited = next((declaration_of(base) for base in cls.__mro__[1:] if is_layout(base)), None)
     own = _own_fields(cls)
     for name, field in own.items():
@@ -46,7 +46,7 @@ def layout(cls: Any = None, /, *, order: ByteOrder | str | None = None) -> Any:
     cls.__layout__ = Declaration(
         cls,
         {**(inherited.fields if inherited else {}), **own},
-        ByteOrder(order) if order else inherited.order if inherited else None,
+        ByteOrder(byte_order) if byte_order else inherited.order if inherited else None,
     )
     cls.__attrs_post_init__ = lambda value: declaration_of(type(value)).complete(value)
     cls.__reduce_ex__ = _reduce

@@ -101,7 +101,7 @@ def commit_with_companion(
 
 
 def write_new(path: StrPath, data: bytes | memoryview) -> None:
-    """Write one of many small files, with no fsync. A link in its place is replaced, not followed."""
+    """Write one of many small files, with no fsync. A link there is replaced, not followed."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
     with open(path, "xb") as file:

@@ -1,14 +1,13 @@
 """When random reads are worth announcing to the kernel, and when to fetch everything instead."""
 
 import contextlib
-import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 
 from laymap.storage.file import File
+from laymap.storage.memory import available_memory
 
 _QUIET_BATCHES = 8
 """Hints stop after this many batches in a row without disk activity."""
@@ -88,34 +87,3 @@ else:
         """Grows when this process waits for the disk, and when a hint of its own starts a read."""
         usage = resource.getrusage(resource.RUSAGE_SELF)
         return usage.ru_majflt + usage.ru_inblock
-
-
-def available_memory(root: Path = Path("/")) -> int:
-    """The room for cached pages: the host's, or less in a container. 0 where that is unknown."""
-    try:
-        host = _numbers(root / "proc/meminfo")["MemAvailable:"] * 1024
-    except (OSError, KeyError):
-        return 0
-    return min([host, *_room_in_control_groups(root)])
-
-
-def _room_in_control_groups(root: Path) -> Iterator[int]:
-    """Each limit above this process, less the memory that cannot make way for cached pages."""
-    versions = {
-        "": ("sys/fs/cgroup", "memory.max", "anon"),
-        "memory": ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss"),
-    }
-    groups = root / "proc/self/cgroup"
-    for membership in groups.read_text().splitlines() if os.path.exists(groups) else ():
-        _, controller, name = membership.split(":", 2)
-        if controller in versions:
-            mount, limit, private = versions[controller]
-            group = Path(name.lstrip("/"))
-            for folder in (root / mount / level for level in (group, *group.parents)):
-                with contextlib.suppress(OSError, ValueError):  # No such group here, or no limit.
-                    used = _numbers(folder / "memory.stat").get(private, 0)
-                    yield int((folder / limit).read_text()) - used
-
-
-def _numbers(path: Path) -> dict[str, int]:
-    return {name: int(number) for name, number, *_ in map(str.split, path.read_text().splitlines())}

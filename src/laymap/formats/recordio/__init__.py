@@ -2,7 +2,10 @@
 
 from laymap.formats.recordio.header import boxes, pack_image, unpack_image
 from laymap.formats.recordio.images import Images, open_images
+from laymap.formats.recordio.mend import repair, write_index
+from laymap.formats.recordio.packing import extract, pack
 from laymap.formats.recordio.records import Records, open, open_part
+from laymap.formats.recordio.verify import check
 from laymap.formats.recordio.writer import Writer
 
 __all__ = [
@@ -10,9 +13,14 @@ __all__ = [
     "Records",
     "Writer",
     "boxes",
+    "check",
+    "extract",
     "open",
     "open_images",
     "open_part",
+    "pack",
     "pack_image",
+    "repair",
     "unpack_image",
+    "write_index",
 ]

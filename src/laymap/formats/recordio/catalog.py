@@ -92,7 +92,7 @@ class Catalog:
         return KeyFinder(self.index, table)
 
     def gaps(self, offsets: Offsets) -> Offsets:
-        """The bytes from each offset to the next one listed: a bound on the record's stored size."""
+        """The bytes from each offset to the next one listed, which bound a record's size."""
         following = self.ascending.searchsorted(offsets, "right")
         stops = self.ascending[np.minimum(following, len(self.ascending) - 1)]
         return np.where(following < len(self.ascending), stops, self.shards.size) - offsets
@@ -127,7 +127,7 @@ def _pin(
 def _index_places(paths: list[StrPath], index: IndexOption) -> list[StrPath | None]:
     if index is None or isinstance(index, bool):
         return [None if index is False else find_index(path) for path in paths]
-    places = [index] if isinstance(index, str | os.PathLike) else list(index)
+    places: list[StrPath | None] = [index] if isinstance(index, str | os.PathLike) else list(index)
     if len(places) != len(paths) and (len(places) != 1 or places[0] is None):
         raise ValueError(
             f"{len(paths)} files need one index each or one for all, not {len(places)}"

@@ -12,7 +12,7 @@ import numpy as np
 from laymap.errors import FormatError
 from laymap.formats.recordio.catalog import Catalog
 from laymap.formats.recordio.frames import FRAME_BYTES, Offsets
-from laymap.formats.recordio.header import HEADER_BYTES, unpack_image
+from laymap.formats.recordio.header import HEADER_BYTES, headers_in, unpack_image
 from laymap.formats.recordio.index import KeyKind
 from laymap.formats.recordio.keys import Selection
 from laymap.formats.recordio.shard import Shard
@@ -23,7 +23,7 @@ _META_BYTES = HEADER_BYTES + 8
 _MAX_STRAYS = 64
 
 
-@layout(order="=")
+@layout(byte_order="=")
 class Faces:
     """The index rows that are no images."""
 
@@ -31,18 +31,23 @@ class Faces:
     hidden: Offsets = array(np.int64, count)
 
 
-def hidden_rows(catalog: Catalog) -> Offsets:
-    """Find the meta and identity records, in a few reads for each file that has an index."""
+def hidden_rows(catalog: Catalog, is_declared: bool) -> Offsets:
+    """Find the meta and identity records, in a few reads for each file that has an index.
+
+    Without a meta record there are none, unless the set `is_declared` to be a face set.
+    """
 
     def build() -> Faces:
         rows = np.arange(catalog.index.count)
         found = [
-            rows[places][_hidden_places(catalog, shard.unmapped(), rows[places], offsets)]
+            rows[places][
+                _hidden_places(catalog, shard.unmapped(), rows[places], offsets, is_declared)
+            ]
             for shard, places, offsets in catalog.shards.grouped(catalog.offsets)
         ]
         return Faces(hidden=np.sort(np.concatenate([rows[:0], *found])))
 
-    return np.asarray(catalog.derived(Faces, build, 8 * catalog.index.count).hidden)
+    return np.asarray(catalog.derived(Faces, build, 8 * catalog.index.count, is_declared).hidden)
 
 
 def image_rows(count: int, hidden: Offsets) -> Selection:
@@ -54,7 +59,9 @@ def image_rows(count: int, hidden: Offsets) -> Selection:
     return np.delete(np.arange(count), hidden)
 
 
-def _hidden_places(catalog: Catalog, shard: Shard, rows: Offsets, offsets: Offsets) -> Offsets:
+def _hidden_places(
+    catalog: Catalog, shard: Shard, rows: Offsets, offsets: Offsets, is_declared: bool
+) -> Offsets:
     def bodiless(place: int) -> tuple[int, int] | None:
         """The label count and id of a record with a header and nothing else."""
         offset = int(offsets[place])
@@ -75,17 +82,21 @@ def _hidden_places(catalog: Catalog, shard: Shard, rows: Offsets, offsets: Offse
     if not any(catalog.indexes) or catalog.index.key_kind != KeyKind.SIGNED:
         # Header ids stand in for the keys.
         small = small_places()
-        heads, lengths = shard.heads(offsets[small], HEADER_BYTES)
-        flags, ids = heads.view(f"{shard.order}u4")[:, 0], heads.view(np.uint64)[:, 1]
-        empty = lengths == HEADER_BYTES + 4 * flags.astype(np.int64)
-        return small[empty & (empty & (flags == 2) & (ids == 0)).any()]
+        headers, bodies = headers_in(
+            *catalog.shards.heads(catalog.offsets[rows[small]], HEADER_BYTES)
+        )
+        empty = bodies == 0
+        has_meta = (empty & (headers["flag"] == 2) & (headers["id"] == 0)).any()
+        return small.compress(empty) if has_meta or is_declared else small[:0]
     keys = np.asarray(catalog.index.keys)[rows]
     zeros = np.flatnonzero(keys == 0)
-    if not len(zeros) or not is_meta(zeros[-1]):
-        return zeros[:0]
+    meta = zeros if len(zeros) and is_meta(zeros[-1]) else zeros[:0]
+    if not len(meta) and not is_declared:
+        return meta
+    # Identities have the highest keys, so bisection finds the first exactly.
     by_key = keys.argsort(kind="stable")
     by_key = by_key[keys[by_key] != 0]
-    hidden = np.append(zeros, by_key[bisect.bisect_left(by_key, True, key=is_meta) :])  # type: ignore[call-overload]
+    hidden = np.append(meta, by_key[bisect.bisect_left(by_key, True, key=is_meta) :])
     strays = np.setdiff1d(small_places(), hidden)
     if len(strays) <= _MAX_STRAYS:
         hidden = np.append(hidden, strays[[bodiless(place) is not None for place in strays]])

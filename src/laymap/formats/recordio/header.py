@@ -68,24 +68,27 @@ def unpack_image(
     """Split a payload into body, label, id and id2, without copying."""
     size = len(payload)
     flag, label, id, id2 = (
-        _STRUCTS[order].unpack_from(payload) if size >= HEADER_BYTES else (0,) * 4
+        _STRUCTS[order].unpack_from(payload.data) if size >= HEADER_BYTES else (0,) * 4
     )
     start = HEADER_BYTES + 4 * flag
     if start > size:
-        raise no_header(start, size)
+        raise FormatError(
+            field="record",
+            expected=f"an image header of {start:,} bytes",
+            found=f"a payload of {size:,}",
+            hint="if these are not image records, use recordio.open",
+        )
     if flag:
         label = native(payload[HEADER_BYTES:start].view(_LABELS[order]))
     return payload[start:], label, id, id2
 
 
-def no_header(needed: int, size: int) -> FormatError:
-    """The error for a payload that is shorter than its header says."""
-    return FormatError(
-        field="record",
-        expected=f"an image header of {needed:,} bytes",
-        found=f"a payload of {size:,}",
-        hint="if these are not image records, use recordio.open",
-    )
+def headers_in(
+    heads: Bytes, lengths: NDArray[np.int64]
+) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    """The headers in rows of first bytes, and each body's length, negative if none fits."""
+    headers = heads[:, :HEADER_BYTES].view(HEADER)[:, 0]
+    return headers, lengths - HEADER_BYTES - 4 * headers["flag"].astype(np.int64)
 
 
 def boxes(label: ArrayLike) -> NDArray[np.float32]:

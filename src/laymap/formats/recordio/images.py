@@ -4,7 +4,7 @@ import functools
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, Self, SupportsIndex, TypeAlias, overload
+from typing import Any, Self, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from laymap.errors import FormatError, LimitError
 from laymap.formats.recordio.catalog import Catalog, IndexOption
 from laymap.formats.recordio.faces import declared_counts, hidden_rows, image_rows
 from laymap.formats.recordio.frames import Offsets
-from laymap.formats.recordio.header import HEADER, HEADER_BYTES, Label, unpack_image
+from laymap.formats.recordio.header import HEADER_BYTES, Label, headers_in, unpack_image
 from laymap.formats.recordio.keys import Selection
 from laymap.formats.recordio.paths import Paths, expand
 from laymap.formats.recordio.view import Positions, SetView, Step, narrowed
@@ -24,24 +24,24 @@ from laymap.storage.cache import CacheOption
 Image: TypeAlias = tuple[Bytes, Label]
 
 MAX_LABEL_EXPANSION = 16
-"""`labels` pads every vector to the longest; past 1 GiB it may be this many times the data's size."""
+"""`labels` pads all vectors to the longest; past 1 GiB it may be this many times the data."""
 
 _HEADS_BYTES = 1 << 18
 _PAGE_BYTES = 1 << 12
 
 
-@layout(order="=")
+def _label_array(count: int, width: int) -> Any:
+    if width > 0:
+        return array(np.float32, count, width)
+    return array(np.int64 if width else np.float32, count)
+
+
+@layout(byte_order="=")
 class Labels:
     count: int = i64()
     width: int = i64()
     """0 for one number each, and -1 for one class each."""
-    values: NDArray[Any] = built(
-        lambda count, width: array(
-            np.int64 if width < 0 else np.float32, count, *[width][: width > 0]
-        ),
-        count,
-        width,
-    )
+    values: NDArray[Any] = built(_label_array, count, width)
 
 
 class Images(SetView[Image]):
@@ -57,7 +57,7 @@ class Images(SetView[Image]):
         self.is_face_set: bool = reopen.keywords["faces"]
 
     @overload
-    def __getitem__(self, position: SupportsIndex) -> Image: ...
+    def __getitem__(self, position: int | np.integer[Any]) -> Image: ...
     @overload
     def __getitem__(self, position: slice) -> Self: ...
     @overload
@@ -117,9 +117,9 @@ class Images(SetView[Image]):
         step = max(_HEADS_BYTES // size, 1)
         for start in range(0, len(self), step):
             heads, lengths = self._heads(np.arange(start, min(start + step, len(self))), size)
-            headers = heads[:, :HEADER_BYTES].view(HEADER)[:, 0]
+            headers, bodies = headers_in(heads, lengths)
             flags = headers["flag"].astype(np.int64)
-            for place in np.flatnonzero(HEADER_BYTES + 4 * flags > lengths):
+            for place in np.flatnonzero(bodies < 0):
                 self._item(start + int(place))  # Raises, with the record's place.
             vectors = heads[:, HEADER_BYTES:].view("<f4")
             block = np.where(np.arange(width) < flags[:, None], vectors, np.float32("nan"))
@@ -169,7 +169,12 @@ def open_images(
     An InsightFace set is known by its meta record or its `property` file, unless `faces` says.
     Only its images are shown, each with its class.
     """
-    options = {"key_type": key_type, "mmap": mmap, "writable": writable, "cache": cache}
+    options: dict[str, Any] = {
+        "key_type": key_type,
+        "mmap": mmap,
+        "writable": writable,
+        "cache": cache,
+    }
     return _open(expand(paths), faces=faces, index=index, **options)
 
 
@@ -184,8 +189,8 @@ def _open(
 
 def images_of(catalog: Catalog, path: str, faces: bool | None = None) -> Images:
     """View an open set as images; `path` is where to look for a `property` file."""
-    hidden = np.empty(0, np.int64) if faces is False else hidden_rows(catalog)
-    if faces is None:
-        faces = len(hidden) > 0 or declared_counts(path) is not None
+    is_declared = bool(faces or (faces is None and declared_counts(path)))
+    hidden = np.empty(0, np.int64) if faces is False else hidden_rows(catalog, is_declared)
+    faces = is_declared or len(hidden) > 0
     reopen = functools.partial(_open, catalog.paths, faces=faces, **catalog.options)
     return Images(catalog, reopen, image_rows(catalog.index.count, hidden))

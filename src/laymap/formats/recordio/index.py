@@ -29,7 +29,7 @@ class KeyKind(enum.IntEnum):
     """Integers that no one 64-bit type holds, kept as text."""
 
 
-@layout(order="=")
+@layout(byte_order="=")
 class Index:
     """Records in the order of their positions. Offsets count through the joined files."""
 
@@ -81,7 +81,7 @@ def build_share(shards: Shards, rank: int, world_size: int) -> Index:
             offsets += [found + base for found, _ in runs]
             if runs[-1][1] != stop:
                 raise FormatError(
-                    "a payload holds what looks like records, so byte ranges cannot divide the file",
+                    "a payload holds what looks like records, so byte ranges cannot be trusted",
                     path=shard.path,
                     offset=stop,
                     hint="use open(...).partition(), which follows the lengths from the start",
@@ -161,13 +161,13 @@ def _refuse_ragged_files(listing: Listing, shards: Shards) -> None:
 def _verify(listing: Listing, shards: Shards) -> None:
     """Check every offset against the data's size, and a few against its content."""
     keys, offsets, lines = listing
-    if len(keys) > 1 and keys.dtype == np.int64 and lines.delimiter is None:
-        if keys[0] == 0 < offsets[0] and (keys[1:] == keys[:-1] + offsets[:-1]).all():
-            raise FormatError(
-                "this is a TFRecord index (offset and size), not a RecordIO one (key and offset)",
-                path=lines.source.path,
-                hint="pass index=False, or build one with `laymap index`",
-            )
+    are_sizes = len(keys) > 1 and keys.dtype == np.int64 and keys[0] == 0 < offsets[0]
+    if are_sizes and (keys[1:] == keys[:-1] + offsets[:-1]).all():
+        raise FormatError(
+            "this is a TFRecord index (offset and size), not a RecordIO one (key and offset)",
+            path=lines.source.path,
+            hint="pass index=False, or build one with `laymap index`",
+        )
     if not len(offsets):
         return
     data = shards.members[-1].path
@@ -180,7 +180,7 @@ def _verify(listing: Listing, shards: Shards) -> None:
         row = int((offsets & 3).astype(bool).argmax())
         problem = f"no record of {data} can start at byte {offsets[row]}"
         raise lines.error(
-            row, problem, hint=f"the index is another file's, or is cut short; {rebuild}"
+            row, problem, hint=f"the index belongs to another file, or is cut short; {rebuild}"
         )
     last = shards.size - FRAME_BYTES
     inside = offsets if offsets.max() <= last else offsets[offsets <= last]
@@ -196,5 +196,5 @@ def _verify(listing: Listing, shards: Shards) -> None:
             path=data,
             field=f"record {row}",
             offset=int(offsets[row]) - shards.bases[-1],
-            hint="the file is cut short (`laymap repair` saves the rest), or the index is another file's",
+            hint="the index belongs to another file, or this one is cut short: see `laymap repair`",
         )

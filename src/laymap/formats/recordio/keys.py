@@ -69,7 +69,7 @@ def keys_of(index: Index, selection: Selection) -> NDArray[Any] | TextKeys:
     return keys.view(np.uint64) if index.key_kind == KeyKind.UNSIGNED else keys
 
 
-@layout(order="=")
+@layout(byte_order="=")
 class KeyTable:
     """Rows sorted by code: an integer key's bits, or a checksum of a key's text."""
 

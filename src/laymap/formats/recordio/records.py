@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Sequence
-from typing import Any, Self, SupportsIndex, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Records(SetView[Bytes]):
         )
 
     @overload
-    def __getitem__(self, position: SupportsIndex) -> Bytes: ...
+    def __getitem__(self, position: int | np.integer[Any]) -> Bytes: ...
     @overload
     def __getitem__(self, position: slice) -> Self: ...
     @overload

@@ -65,7 +65,7 @@ def scan_offsets(shard: Shard) -> Iterator[Offsets]:
 
 
 def _words(shard: Shard, start: int) -> NDArray[np.uint32]:
-    size = max(min(_BLOCK_BYTES, shard.limit - start), 0)
+    size = max(min(_BLOCK_BYTES, shard.size - start), 0) & ~3
     return shard.file.view(start, size).view(f"{shard.order}u4")
 
 
@@ -84,7 +84,7 @@ def _chain_in_block(shard: Shard, start: int) -> Offsets:
     sound = (parts == np.append(0, ends[:-1])) & (flags <= LAST) & (ends * 4 <= shard.limit - start)
     sound &= (flags >= MIDDLE) == np.append(False, continues[:-1])
     count = len(parts) if sound.all() else int(sound.argmin())
-    return start + 4 * np.append(0, ends[:count][~continues[:count]])
+    return np.append(start, start + 4 * ends[:count][~continues[:count]])
 
 
 def candidates(shard: Shard, start: int, stop: int) -> Iterator[int]:

@@ -30,12 +30,14 @@ _FRAME = {order: dtype_of(Frame, order) for order in ByteOrder}
 class Shard:
     """One file of a record set."""
 
-    def __init__(self, file: RandomAccessFile, order: ByteOrder | None = None) -> None:
+    def __init__(
+        self, file: RandomAccessFile, order: ByteOrder | None = None, *, padded: bool = True
+    ) -> None:
         self.file = file
         self.path = file.path
         self.size = file.size
-        self.limit = file.size & ~3
-        """Data that ends here or earlier has its padding in the file too."""
+        self.limit = file.size & ~3 if padded else file.size
+        """Where data must end. Unless `padded` is false, its padding must be in the file too."""
         if order is None:
             is_big = file.read(0, min(4, file.size)) == MAGIC.to_bytes(4, "big")
             order = ByteOrder.BIG if is_big else ByteOrder.LITTLE
@@ -47,16 +49,15 @@ class Shard:
 
     def unmapped(self) -> "Shard":
         """The same shard by positioned reads, for looking at a few records of a cold file."""
-        return Shard(self.file.unmapped(), self.order)
+        return Shard(self.file.unmapped(), self.order, padded=self.limit % 4 == 0)
 
     def windows(self, size: int) -> NDArray[np.void]:
         """The `size` bytes at every offset as one element, so that one index gathers many runs."""
         count = max(self.size - size + 1, 0)
         return np.ndarray(count, f"V{size}", self.data, strides=(1,))
 
-    def parts(self, offset: int, *, padded: bool = True) -> tuple[list[tuple[int, int]], int]:
+    def parts(self, offset: int) -> tuple[list[tuple[int, int]], int]:
         """Follow one record's frames; gives each part's start and length, and the record's end."""
-        limit = self.limit if padded else self.size
         parts: list[tuple[int, int]] = []
         at, allowed = offset, (WHOLE, FIRST)
         while True:
@@ -71,7 +72,7 @@ class Shard:
             if magic != MAGIC or flag not in allowed:
                 raise self._bad_frame(offset, at, magic, flag, allowed)
             at = start + length + (-length & 3)
-            if start + length > limit:
+            if start + length > self.limit:
                 raise self._cut_short(offset, at)
             parts.append((start, length))
             if flag in (WHOLE, LAST):
@@ -83,7 +84,7 @@ class Shard:
         parts, end = self.parts(offset)
         if len(parts) == 1:
             return self.file.view(*parts[0]), end
-        stored = self.file.view(offset, end - offset).data
+        stored = self.file.view(offset, sum(parts[-1]) - offset).data
         joint = stored[:4].tobytes()
         pieces = [stored[start - offset : start - offset + length] for start, length in parts]
         joined = bytearray(joint).join(pieces) if self.file.writable else joint.join(pieces)

@@ -7,7 +7,7 @@ import itertools
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from laymap.errors import FormatError
 from laymap.formats.recordio.catalog import Catalog
 from laymap.formats.recordio.frames import Offsets
 from laymap.formats.recordio.keys import Selection, TextKeys, keys_of, pick, rows_at
+from laymap.formats.recordio.summary import summarise
 from laymap.layout import Extent, Opened
 from laymap.storage import Bytes, Source, Versioned
 from laymap.storage.readahead import ReadAhead
@@ -29,6 +30,15 @@ _BATCHES_AHEAD = 2
 _SEQUENTIAL_GAP_BYTES = 1 << 14
 _RUN_BYTES = 1 << 22
 _RUN_RECORDS = 1024
+
+
+@runtime_checkable
+class Foreseeable(Protocol):
+    """A sampler that can show its next batches without moving on."""
+
+    def __iter__(self) -> Iterator[Positions]: ...
+
+    def upcoming(self) -> Iterator[Positions]: ...
 
 
 class SetView(Opened, Generic[Item], abc.ABC):
@@ -70,7 +80,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         # Grain compares this in checkpoints, so it holds nothing that depends on the mount point.
         first, *others = map(os.path.basename, self.paths)
         more = f" and {len(others):,} more" if others else ""
-        steps = "".join(f", {name}{arguments}" for name, arguments in self._steps)
+        steps = "".join(f", {name.lstrip('_')}{arguments}" for name, arguments in self._steps)
         return f"<{type(self).__name__} of {first!r}{more}{steps}: {len(self):,} records>"
 
     @property
@@ -118,24 +128,24 @@ class SetView(Opened, Generic[Item], abc.ABC):
 
     def batches(self, sampler: Iterable[Positions]) -> Iterator[list[Item]]:
         """Read each batch of positions, while the disk already fetches the next ones."""
-        announced: collections.deque[Offsets] = collections.deque()
-        drawn = iter(sampler)
-        for first in drawn:
-            # Looking ahead in a copy keeps a Sampler's saved state exact.
-            drawn, ahead = (
-                (drawn, sampler.upcoming())
-                if hasattr(sampler, "upcoming")
-                else itertools.tee(drawn)
-            )
-            announced.extend(map(self._announce, [first, *itertools.islice(ahead, _BATCHES_AHEAD)]))
-            yield self._fetch(announced.popleft())
-            for _ in drawn:
-                announced.extend(map(self._announce, itertools.islice(ahead, 1)))
-                yield self._fetch(announced.popleft())
+        if isinstance(sampler, Foreseeable):
+            # Looking ahead in a copy keeps the sampler's saved state exact.
+            for number, positions in enumerate(sampler):
+                if not number:
+                    ahead = itertools.chain([positions], sampler.upcoming())
+                for later in itertools.islice(ahead, 1 if number else 1 + _BATCHES_AHEAD):
+                    self._announce(later)
+                yield self._fetch(self._offsets_at(positions))
             return
+        announced: collections.deque[Offsets] = collections.deque()
+        for positions in sampler:
+            announced.append(self._announce(positions))
+            if len(announced) > _BATCHES_AHEAD:
+                yield self._fetch(announced.popleft())
+        yield from map(self._fetch, announced)
 
     def partition(self, rank: int, world_size: int) -> Self:
-        """One of `world_size` fixed shares in file order, as dmlc cuts them; late ones may be empty."""
+        """One of `world_size` fixed shares in file order, as dmlc cuts them; some may be empty."""
         require_rank(rank, world_size)
         step = -(-len(self) // world_size)
         selection = self._selection
@@ -145,8 +155,8 @@ class SetView(Opened, Generic[Item], abc.ABC):
             ("partition", (rank, world_size)), selection[rank * step : (rank + 1) * step]
         )
 
-    def _sliced(self, part: slice) -> Self:
-        return self._subset(("_sliced", (part,)), self._selection[part])
+    def _slice(self, start: int | None, stop: int | None, step: int | None) -> Self:
+        return self._subset(("_slice", (start, stop, step)), self._selection[start:stop:step])
 
     @property
     def _steps(self) -> tuple[Step, ...]:
@@ -160,7 +170,8 @@ class SetView(Opened, Generic[Item], abc.ABC):
     def _selected(self, index: Any) -> Any:
         """Serve any index: a slice, a list of positions as samplers give them, or a position."""
         if isinstance(index, slice):
-            return self._sliced(index)
+            bounds = (index.start, index.stop, index.step)
+            return self._slice(*(None if at is None else operator.index(at) for at in bounds))
         return self.batch(index) if np.ndim(index) else self._item(operator.index(index))
 
     def _item(self, position: int) -> Item:
@@ -251,6 +262,9 @@ class SetView(Opened, Generic[Item], abc.ABC):
             ),
             *(row("index", file, "text", False) for file in self._catalog.indexes if file),
         ]
+
+    def summary(self) -> dict[str, Any]:
+        return summarise(self._catalog, self._offsets, self._heads)
 
     def _held_sources(self) -> Iterable[Source]:
         return [file.source for file in self._catalog.files if file.source]

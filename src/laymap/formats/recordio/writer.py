@@ -17,7 +17,7 @@ _RECORD_OVERHEAD = 32
 
 
 class SetDraft:
-    """The next version of a `.rec` file and its index, filled with records that are framed already."""
+    """The next version of a `.rec` file and its index, filled with framed records."""
 
     def __init__(self, path: StrPath, index: StrPath | bool = True) -> None:
         self.size = 0
@@ -38,7 +38,7 @@ class SetDraft:
         self._require_owner()
         self._data.file.write(stored)
         self._data.file.flush()  # A forked child must inherit nothing that it could write again.
-        if self._index is not None:
+        if self._index is not None and len(keys):
             self._index.file.write(format_index(keys, offsets + self.size))
             self._index.file.flush()
         self.size += stored.nbytes
@@ -46,10 +46,8 @@ class SetDraft:
     def commit(self) -> None:
         """Publish. An old index beside the file goes too, since it describes the old data."""
         self._require_owner()
-        places = {
-            self._index_path,
-            index_path(self._path) if os.path.lexists(index_path(self._path)) else None,
-        }
+        beside = index_path(self._path)
+        places = {self._index_path, beside if os.path.lexists(beside) else None}
         commit_with_companion(self._data, self._index, sorted(filter(None, places)), UNFINISHED)
 
     def discard(self) -> None:
@@ -135,17 +133,23 @@ class Writer:
         if self._draft is None:
             raise ClosedError(f"the writer of {self.path} is closed")
         if self._payloads:
-            keys: list[int | str] = list(range(self._flushed, len(self)))
-            for place, key in self._keys.items():
-                keys[place] = key
             try:
                 words, offsets = frame_records(self._payloads)
-                self._draft.append(words.data, offsets, keys)
+                self._draft.append(words.data, *self._listed(offsets, self._draft.size))
             except BaseException:  # Part of a block may be written, so none of it can be trusted.
                 self.discard()
                 raise
             self._flushed, self._payloads, self._keys = len(self), [], {}
         return self._draft
+
+    def _listed(self, offsets: Offsets, base: int) -> tuple[Offsets, list[int | str]]:
+        """The offsets and keys that the index gets for a block, which starts at `base`."""
+        if len(self._keys) == len(offsets):
+            return offsets, list(self._keys.values())
+        keys: list[int | str] = list(range(self._flushed, len(self)))
+        for place, key in self._keys.items():
+            keys[place] = key
+        return offsets, keys
 
 
 def _snapshot(buffer: Any) -> bytes:

@@ -1,0 +1,26 @@
+"""`laymap index`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laymap.cli.display import print_facts, print_json, progress
+from laymap.cli.options import AsJson, Force, refuse_overwrite, refuse_same
+from laymap.formats import recordio
+from laymap.formats.recordio.paths import index_path
+
+
+def index(
+    path: Annotated[Path, typer.Argument(help="A .rec file.")],
+    target: Annotated[Path | None, typer.Argument(help="By default, the .idx beside it.")] = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write the .idx of a .rec file, keeping the keys where the image headers hold them."""
+    target = target or Path(index_path(path))
+    refuse_same(path, target)
+    refuse_overwrite(force, target)
+    with progress("Scanning") as advance:
+        done = recordio.write_index(path, target, progress=advance)
+    (print_json if as_json else print_facts)(done._asdict())

@@ -1,0 +1,183 @@
+"""Image files into a record set and back, with their bytes unchanged."""
+
+import os
+import re
+import urllib.parse
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from laymap.errors import FormatError
+from laymap.formats.recordio.header import Label, pack_image, unpack_image
+from laymap.formats.recordio.mend import Progress
+from laymap.formats.recordio.records import Records
+from laymap.formats.recordio.writer import Writer
+from laymap.layout import decode, encode, line_number, text_lines
+from laymap.storage import File, Source, StrPath
+from laymap.storage.atomic import write_new
+
+LIST_NAME = "labels.lst"
+
+_SIGNATURES = {
+    ".jpg": rb"\xff\xd8\xff",
+    ".png": rb"\x89PNG",
+    ".gif": rb"GIF8",
+    ".bmp": rb"BM....\0\0\0\0",
+    ".tif": rb"II\*\0|MM\0\*",
+    ".webp": rb"RIFF....WEBP",
+}
+_SUFFIXES = (
+    *_SIGNATURES,
+    ".jpeg",
+    ".jfif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".avif",
+    ".heic",
+    ".jp2",
+    ".jxl",
+)
+_MAX_NAME_CHARACTERS = 150
+
+
+class Listed(NamedTuple):
+    """One image to pack."""
+
+    id: int
+    label: float | list[float]
+    path: str
+
+
+class Packed(NamedTuple):
+    """What `pack` did."""
+
+    records: int
+    classes: list[str]
+    """A folder's subfolders that hold images, in the order of their labels."""
+    skipped: list[str]
+    """A folder's files that are no images."""
+
+
+def pack(
+    source: StrPath,
+    target: StrPath,
+    *,
+    root: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Packed:
+    """Pack a folder with a subfolder for each class, or the files that a `.lst` names.
+
+    A list's paths start from `root`, by default the list's own folder.
+    """
+    name = os.fspath(source)
+    classes: list[str] = []
+    skipped: list[str] = []
+    if os.path.isdir(name):
+        images = list(_in_folder(name, classes, skipped))
+    else:
+        images = list(_in_list(Source.open(name), os.path.dirname(name) if root is None else root))
+    if not images:
+        raise FormatError("it holds no images", path=name)
+    with Writer(target) as out:
+        for image in images:
+            file = File(image.path, resolved=True)
+            try:
+                out.write(
+                    pack_image(file.read(0, file.stamp.size), image.label, image.id), image.id
+                )
+            except FormatError as error:
+                error.path = error.path or image.path
+                raise
+            if progress:
+                progress(len(out), len(images))
+    return Packed(len(images), classes, skipped)
+
+
+def _in_folder(folder: str, classes: list[str], skipped: list[str]) -> Iterator[Listed]:
+    """Walk in sorted order, adding to `classes` and `skipped` on the way."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    count = 0
+    for place, subfolders, names in os.walk(folder, onerror=fail, followlinks=True):
+        here = os.path.realpath(place) + os.sep
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if name[0] != "."
+            and not here.startswith(os.path.realpath(os.path.join(place, name)) + os.sep)
+        )
+        kind = os.path.relpath(place, folder).split(os.sep)[0]
+        for name in sorted(names):
+            path = os.path.join(place, name)
+            if name[0] == "." or not name.lower().endswith(_SUFFIXES):
+                skipped.append(path)
+                continue
+            if kind not in classes[-1:]:
+                classes.append(kind)
+            if len(classes) > 1 and classes[0] == os.curdir:
+                raise FormatError(
+                    "images lie both in it and in its subfolders, so their classes are unclear",
+                    path=folder,
+                    hint="move each image into its class's subfolder, or pack a .lst",
+                )
+            yield Listed(count, len(classes) - 1, path)
+            count += 1
+
+
+def _in_list(source: Source, root: StrPath) -> Iterator[Listed]:
+    for offset, line in text_lines(source):
+        fields = [field.strip() for field in decode(line.strip()).split("\t")]
+        try:
+            id, *labels, name = fields
+            numbers = [float(label) for label in labels]
+            path = os.path.join(root, name)
+            image = Listed(int(id), numbers if len(numbers) > 1 else numbers[0], path)
+            problem = None if os.path.isfile(path) else f"no such file: {path}"
+        except (ValueError, IndexError):
+            problem = f"expected an id, labels and a path with tabs between, found {fields[:5]}"
+        if problem:
+            raise FormatError(problem, path=source.path, line=line_number(source, offset))
+        yield image
+
+
+def extract(records: Records, folder: StrPath, *, progress: Progress | None = None) -> int:
+    """Write each record to a file named after its key, and return the number of images.
+
+    A known kind of image behind an image header is written alone, and its id and labels go into
+    `LIST_NAME`, which `pack` reads. Any other payload is written whole, as `.bin`.
+    """
+    os.makedirs(folder, exist_ok=True)
+    taken: set[str] = set()
+    lines = []
+    for position, (key, payload) in enumerate(zip(records.keys.tolist(), records, strict=True)):
+        # Quoting leaves no separator, drive or leading dot, so no key can leave the folder.
+        stem = urllib.parse.quote(encode(str(key)), safe="").replace(".", "%2E").replace("~", "%7E")
+        stem = stem[:_MAX_NAME_CHARACTERS]
+        if stem.lower() in taken:
+            stem = f"{stem}~{position}"
+        taken.add(stem.lower())
+        suffix = ".bin"
+        try:
+            body, label, id, _ = unpack_image(payload)
+        except FormatError:
+            pass
+        else:
+            start = body[:12].tobytes()
+            for known, signature in _SIGNATURES.items():
+                if re.match(signature, start, re.DOTALL):
+                    suffix, payload = known, body
+                    lines.append(f"{id}\t{_label_text(label)}\t{stem}{suffix}\n")
+        write_new(os.path.join(folder, stem + suffix), payload.data)
+        if progress:
+            progress(position + 1, len(records))
+    if lines:
+        write_new(os.path.join(folder, LIST_NAME), "".join(lines).encode())
+    return len(lines)
+
+
+def _label_text(label: Label) -> str:
+    return "\t".join(map(repr, np.atleast_1d(label).tolist()))
