@@ -1,0 +1,180 @@
+"""A graph together with its weight file."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.errors import FormatError, LaymapError
+from laymap.formats.nntrainer import weight_file
+from laymap.formats.nntrainer.backbones import Resolver
+from laymap.formats.nntrainer.graph import Graph, open_graph
+from laymap.formats.nntrainer.quantised import Quantised
+from laymap.formats.nntrainer.rule import Rule
+from laymap.formats.nntrainer.sizing import OutputShapes
+from laymap.formats.nntrainer.weight_file import Mode
+from laymap.layout import Opened
+from laymap.storage import Source, Stamp, StrPath
+
+_CHECKED_ELEMENTS = 1 << 20
+
+
+class Model(Opened):
+    """The weights of a network by name, as views of its weight file."""
+
+    graph: Graph
+    path: str
+    """The weight file."""
+    weights: Mapping[str, Any]
+    """By `layer:weight`, in file order: an array of four axes, or a `Quantised`."""
+    adam: Mapping[str, NDArray[np.float32]] | None
+    """In a checkpoint, each trained weight's two moments: `first, second = model.adam[name]`."""
+    epoch: int | None
+    iteration: int | None
+    extra: NDArray[np.uint8] | None
+    """With `allow_extra=True`, the bytes after the weights if they fit no known form."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        weights: StrPath | None,
+        *,
+        mmap: bool,
+        writable: bool,
+        mode: Mode | None,
+        allow_extra: bool,
+    ) -> None:
+        if mode not in (None, *get_args(Mode)):
+            raise ValueError(f"mode is 'train' or 'inference', not {mode!r}")
+        for obstacle in graph.obstacles():
+            raise obstacle
+        path = _own_weights(graph) if weights is None else weights
+        source = Source.open(path, mmap=mmap, writable=writable)
+        _require_unchanged(graph)
+        file = weight_file.read(source, graph.nodes.values(), mode, allow_extra=allow_extra)
+        self.graph, self.path = graph, source.path
+        self.weights, self.adam, self.extra = file.weights, file.adam, file.extra
+        self.epoch, self.iteration = file.epoch, file.iteration
+        reopen = functools.partial(
+            open_model,
+            graph.path,
+            source.path,
+            mmap=mmap,
+            writable=writable,
+            mode=mode,
+            allow_extra=allow_extra,
+            **graph._reopen.keywords,
+        )
+        super().__init__(reopen, [graph, file])
+
+    def named_arrays(self) -> dict[str, NDArray[Any]]:
+        """Every weight as plain arrays; a quantised one as `name.values`, `name.scales`, ..."""
+        arrays = {}
+        for name, weight in self.weights.items():
+            if isinstance(weight, Quantised):
+                arrays.update({f"{name}.{part}": stored for part, stored in weight.parts().items()})
+            else:
+                arrays[name] = weight
+        return arrays
+
+    def summary(self) -> dict[str, Any]:
+        return self.graph.summary() | {
+            "weight_file": self.path,
+            "adam_state": self.adam is not None,
+            "epoch": self.epoch,
+            "iteration": self.iteration,
+        }
+
+    def problems(self) -> Iterator[FormatError]:
+        """Values that are not finite, and weights stored twice whose two copies differ."""
+        arrays = self.named_arrays()
+        moments = {f"Adam state of {name}": both for name, both in (self.adam or {}).items()}
+        for name, stored in (arrays | moments).items():
+            if stored.dtype.kind != "f":
+                continue
+            if count := sum(np.count_nonzero(~np.isfinite(block)) for block in _blocks(stored)):
+                yield FormatError(
+                    f"{count:,} of {stored.size:,} values are NaN or infinite",
+                    path=self.path,
+                    field=name,
+                    hint="did training diverge, or is this the wrong INI?",
+                )
+        for name, copy in self.weights.items():
+            original, twice, _ = name.partition("@")
+            if twice and isinstance(copy, np.ndarray):
+                pairs = zip(_blocks(copy), _blocks(self.weights[original]), strict=True)
+                if any(first.tobytes() != second.tobytes() for first, second in pairs):
+                    yield FormatError(f"differs from {original}", path=self.path, field=name)
+
+    def __repr__(self) -> str:
+        if "path" not in vars(self):
+            return "<closed NNTrainer model>"
+        return f"<NNTrainer model {self.path!r}: {len(self.weights):,} weights>"
+
+
+def _blocks(stored: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    flat = np.asarray(stored).reshape(-1)
+    return (flat[at : at + _CHECKED_ELEMENTS] for at in range(0, flat.size, _CHECKED_ELEMENTS))
+
+
+def _own_weights(graph: Graph) -> str:
+    path = graph.weights_path
+    if path and os.path.isfile(path):
+        return path
+    raise FormatError(
+        f"there is no file {path}" if path else "is missing",
+        path=graph.path,
+        field="[model] save_path",
+        hint="name the weight file with weights=",
+    )
+
+
+def _require_unchanged(graph: Graph) -> None:
+    """A folder that was swapped since the graph was read would give another version's weights."""
+    for source in graph._held_sources():
+        if source.stamp.regular and Stamp.of(source.path) != source.stamp:
+            raise LaymapError(f"{source.path}: changed while it was being opened; open it again")
+
+
+def open_model(
+    path: StrPath,
+    weights: StrPath | None = None,
+    *,
+    mmap: bool = True,
+    writable: bool = False,
+    mode: Mode | None = None,
+    allow_extra: bool = False,
+    rules: Mapping[str, Rule] | None = None,
+    output_shapes: OutputShapes | None = None,
+    resolver: Resolver | None = None,
+) -> Model:
+    """Open the weight file that an INI describes: `weights`, or else the INI's `save_path`.
+
+    `mode` is the mode in which the file was saved, which decides where shared weights lie; by
+    default the tail tells. `allow_extra` accepts a tail of no known form. The other options are
+    those of `open_graph`.
+    """
+    graph = open_graph(path, rules=rules, output_shapes=output_shapes, resolver=resolver)
+    return Model(graph, weights, mmap=mmap, writable=writable, mode=mode, allow_extra=allow_extra)
+
+
+def open(
+    path: StrPath,
+    *,
+    weights: StrPath | None = None,
+    mmap: bool = True,
+    writable: bool = False,
+    mode: Mode | None = None,
+    allow_extra: bool = False,
+    rules: Mapping[str, Rule] | None = None,
+    output_shapes: OutputShapes | None = None,
+    resolver: Resolver | None = None,
+) -> Model | Graph:
+    """Like `open_model` if `weights` is given or the INI's own file exists, else `open_graph`."""
+    graph = open_graph(path, rules=rules, output_shapes=output_shapes, resolver=resolver)
+    if weights is None and not os.path.isfile(graph.weights_path or ""):
+        return graph
+    return Model(graph, weights, mmap=mmap, writable=writable, mode=mode, allow_extra=allow_extra)
