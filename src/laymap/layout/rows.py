@@ -89,9 +89,11 @@ class Rows:
                     return offset
         return self.stop
 
-    def error(self, row: int, problem: str = "", **facts: Any) -> FormatError:
+    def error(
+        self, row: int, problem: str = "", *, kind: type[FormatError] = FormatError, **facts: Any
+    ) -> FormatError:
         """Make an error that names the line of row number `row`, counted from 0."""
-        return self._error_at(self.offset_of(row), FormatError, problem=problem, **facts)
+        return self._error_at(self.offset_of(row), kind, problem=problem, **facts)
 
     def _error_at(self, offset: int, kind: type[FormatError], **facts: Any) -> FormatError:
         line = line_number(self.source, offset)

@@ -1,0 +1,146 @@
+"""What the text formats share: typed columns, and turning rows into checked entries."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.errors import FormatError
+from laymap.formats.tensor.coo import Coo, checked_shape, first_outside
+from laymap.formats.tensor.twin import Block, Entries, plain, read_twin, write_twin
+from laymap.layout import Rows
+from laymap.storage import Source
+from laymap.storage.cache import derive
+
+REAL = np.dtype(np.float64)
+
+
+class Choices(NamedTuple):
+    """What the caller states where a file leaves it open."""
+
+    shape: tuple[int, ...] | None = None
+    index_base: int | None = None
+    array_order: str | None = None
+    allow_extra: bool = False
+    pointer_repair: bool = True
+    is_ttx: bool = False
+    """Whether the file is named as TACO names its own."""
+
+
+class OutOfBounds(FormatError):
+    """An index lies outside its axis, which another index base might cure."""
+
+
+def integers(text: str) -> tuple[int, ...]:
+    """The numbers on a header line."""
+    words = text.split()
+    if not all(word.isascii() and word.isdigit() for word in words):
+        raise ValueError(text)
+    return tuple(map(int, words))
+
+
+def natural(text: str) -> int:
+    """The one number on a header line."""
+    (number,) = integers(text)
+    return number
+
+
+def shape_parser(order: int) -> Callable[[str], tuple[int, ...]]:
+    """Make the parser of a line of `order` axis lengths."""
+
+    def parse(text: str) -> tuple[int, ...]:
+        shape = integers(text)
+        if len(shape) != order:
+            raise FormatError(expected=f"{order} axis lengths", found=repr(text))
+        return checked_shape(shape)
+
+    return parse
+
+
+def spaced(words: Sequence[object]) -> str:
+    """Print a header line."""
+    return " ".join(map(str, words))
+
+
+def entry_columns(order: int, dtype: np.dtype[Any] | None = REAL) -> np.dtype[np.void]:
+    """The columns of a row: its indices, then its value, if `dtype` gives it one."""
+    columns: list[Any] = [("index", np.int64, (order,))] if order else []
+    if dtype is not None:
+        columns.append(("value", REAL, (2,)) if dtype.kind == "c" else ("value", dtype))
+    structured: np.dtype[np.void] = np.dtype(columns)
+    return structured
+
+
+def value_dtype(rows: Rows) -> np.dtype[Any]:
+    """The type of the values that rows of `entry_columns` give."""
+    if "value" not in (rows.columns.names or ()):
+        return REAL
+    return np.dtype(np.complex128) if rows.columns["value"].shape else rows.columns["value"]
+
+
+def _values(columns: Sequence[NDArray[Any]], count: int) -> NDArray[Any]:
+    if len(columns) == 2:
+        return np.stack(columns, axis=1).view(np.complex128).reshape(-1)
+    return columns[0] if columns else np.ones(count)
+
+
+def listed(rows: Rows, shape: tuple[int, ...], base: int, **facts: Any) -> Entries:
+    """Entries from rows of indices and a value."""
+
+    def blocks() -> Iterator[Block]:
+        done = 0
+        for columns in rows.column_blocks():
+            indices = [column - base if base else column for column in columns[: len(shape)]]
+            places = enumerate(map(first_outside, indices, shape))
+            if faults := [(place, axis) for axis, place in places if place is not None]:
+                place, axis = min(faults)
+                raise rows.error(
+                    done + place,
+                    f"index {axis + 1} of {len(shape)} is out of bounds",
+                    kind=OutOfBounds,
+                    expected=f"{base} to {shape[axis] - 1 + base:,}",
+                    found=int(columns[axis][place]),
+                )
+            yield Block(indices, _values(columns[len(shape) :], len(indices[0])))
+            done += len(indices[0])
+
+    facts = {**facts, "index_base": base}
+    return Entries(shape, rows.count or 0, value_dtype(rows), blocks(), facts)
+
+
+def cells(
+    rows: Rows,
+    shape: tuple[int, ...],
+    locate: Callable[[NDArray[np.int64]], Sequence[NDArray[np.int64]]],
+    **facts: Any,
+) -> Entries:
+    """Entries from values alone; `locate` gives the indices of a run of positions."""
+
+    def blocks() -> Iterator[Block]:
+        done = 0
+        for columns in rows.column_blocks():
+            if count := len(columns[0]):
+                yield Block(locate(np.arange(done, done + count)), _values(columns, count))
+                done += count
+
+    return Entries(shape, rows.count or 0, value_dtype(rows), blocks(), facts)
+
+
+def all_cells(rows: Rows, shape: tuple[int, ...], array_order: Any, **facts: Any) -> Entries:
+    """Entries from the values of every cell, in "C" or "F" order."""
+    return cells(
+        rows,
+        shape,
+        lambda positions: np.unravel_index(positions, shape, array_order),
+        **facts,
+        array_order=array_order,
+    )
+
+
+def staged(entries: Entries, source: Source) -> Coo:
+    """Parse entries into working space, for a reading that needs more than one pass."""
+    build = functools.partial(write_twin, entries=entries)
+    space = derive("tensor", [source], build, cache=False, mmap=source.mapped)
+    return plain(read_twin(space).coo)

@@ -1,0 +1,210 @@
+"""Matrix Market: matrices, vectors, and the tensor extensions of Tensor Market and TACO."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from laymap.errors import FormatError
+from laymap.formats.tensor import compressed
+from laymap.formats.tensor.coo import checked_shape, slices
+from laymap.formats.tensor.entries import (
+    Choices,
+    all_cells,
+    cells,
+    entry_columns,
+    integers,
+    listed,
+    spaced,
+    staged,
+)
+from laymap.formats.tensor.storages import STORAGES, Indices
+from laymap.formats.tensor.twin import Block, Entries
+from laymap.layout import Rows, built, layout, line, rows, when
+from laymap.storage import Source
+
+POINTER = np.dtype([("RO", np.int64)])
+FIELDS: dict[str, np.dtype[Any] | None] = {
+    "real": np.dtype(np.float64),
+    "double": np.dtype(np.float64),
+    "integer": np.dtype(np.int64),
+    "unsigned-integer": np.dtype(np.uint64),
+    "complex": np.dtype(np.complex128),
+    "pattern": None,
+}
+
+_ORDERS = {"vector": 1, "matrix": 2, "tensor": None}
+_MIRRORS = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
+_WORDS = (_ORDERS, ("array", "coordinate", *STORAGES), FIELDS, ("general", *_MIRRORS))
+
+
+class Banner(NamedTuple):
+    object: str
+    storage: str
+    field: str
+    symmetry: str = "general"
+
+    @classmethod
+    def parse(cls, text: str) -> "Banner":
+        mark, *words = text.lower().split()
+        if mark.lstrip("%") != "matrixmarket" or len(words) != len(cls._fields):
+            raise ValueError(text)
+        for name, word, known in zip(cls._fields, words, _WORDS, strict=True):
+            if word not in known:
+                raise FormatError(f"the {name} {word[:50]!r} is none of {', '.join(known)}")
+        banner = cls(*words)
+        if banner.symmetry != "general" and banner.object != "matrix":
+            raise FormatError(f"only a matrix can be {banner.symmetry}")
+        if banner.is_compressed and banner.object != "tensor":
+            raise FormatError(f"only a tensor can have the storage {banner.storage}")
+        if (banner.field, banner.storage) == ("pattern", "array"):
+            raise FormatError("an array cannot be a pattern")
+        if (banner.field, banner.symmetry) == ("unsigned-integer", "skew-symmetric"):
+            raise FormatError("unsigned integers cannot be skew-symmetric")
+        return banner
+
+    def show(self) -> str:
+        return spaced(["%%MatrixMarket", *self])
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.storage in STORAGES
+
+    def taco_conventions(self, order: int, is_ttx: bool) -> bool:
+        """Whether indices start at 1 and arrays run by columns, as in all but Tensor Market."""
+        return self.object != "tensor" or order != 3 or is_ttx
+
+
+class Size(NamedTuple):
+    """The size line; a storage states only the leading fields that it needs."""
+
+    shape: tuple[int, ...]
+    nnz: int | None = None
+    orientation: str | None = None
+    pointers: int | None = None
+
+    @classmethod
+    def parse(cls, banner: Banner, text: str) -> "Size":
+        if banner.is_compressed:
+            return cls._parse_compressed(banner, text)
+        numbers = integers(text)
+        size = cls(numbers) if banner.storage == "array" else cls(numbers[:-1], numbers[-1])
+        order = len(checked_shape(size.shape))
+        if _ORDERS[banner.object] not in (None, order):
+            expected = f"the sizes of a {banner.object} in {banner.storage} storage"
+            raise FormatError(expected=expected, found=repr(text))
+        if banner.symmetry != "general" and size.shape[0] != size.shape[1]:
+            raise FormatError(f"a {banner.symmetry} matrix must be square", found=size.shape)
+        return size
+
+    @classmethod
+    def _parse_compressed(cls, banner: Banner, text: str) -> "Size":
+        words = text.lower().split()
+        if len(words) != 6:
+            raise FormatError(expected="six fields: l m n nnz orientation size", found=repr(text))
+        orientation, known = words.pop(4), STORAGES[banner.storage]
+        if orientation not in known:
+            raise FormatError(
+                f"{banner.storage} has no orientation {orientation[:50]!r}",
+                expected=" or ".join(known),
+            )
+        *shape, nnz, pointers = integers(spaced(words))
+        known[orientation].bounds(checked_shape(tuple(shape)))
+        return cls(tuple(shape), nnz, orientation, pointers)
+
+    def show(self) -> str:
+        return spaced([*self.shape, *(field for field in self[1:] if field is not None)])
+
+
+def body_columns(banner: Banner, size: Size) -> np.dtype[np.void]:
+    """The columns of one row of the body."""
+    indices = 0 if banner.storage == "array" else len(size.shape)
+    if size.orientation:
+        indices = len(STORAGES[banner.storage][size.orientation].columns)
+    return entry_columns(indices, FIELDS[banner.field])
+
+
+def _size_line(banner: Banner) -> Size:
+    parse = functools.partial(Size.parse, banner)
+    return line(parse, Size.show, comments="%", expected="a line of sizes")
+
+
+def _body(banner: Banner, size: Size) -> Rows:
+    count = size.nnz
+    if count is None and banner.symmetry != "general":
+        count = math.comb(size.shape[0] + (banner.symmetry != "skew-symmetric"), 2)
+    elif count is None:
+        count = math.prod(size.shape)
+    wrapped = banner.storage == "array" and banner.field != "complex"
+    return rows(body_columns(banner, size), count, comments="%", wrapped=wrapped)
+
+
+@layout
+class Market:
+    banner: Banner = line(
+        Banner.parse, Banner.show, expected="%%MatrixMarket object storage field symmetry"
+    )
+    size: Size = built(_size_line, banner)
+    RO: Rows | None = when(
+        banner.is_compressed, rows(POINTER, size.pointers, last=False, comments="%")
+    )
+    entries: Rows = built(_body, banner, size)
+
+    def bases(self, choices: Choices) -> tuple[int, ...]:
+        if self.banner.object != "tensor":
+            return (1,)
+        if self.banner.storage != "coordinate":
+            return (0,)
+        return (1, 0) if self._is_taco(choices) else (0, 1)
+
+    def _is_taco(self, choices: Choices) -> bool:
+        return self.banner.taco_conventions(len(self.size.shape), choices.is_ttx)
+
+    def read(self, choices: Choices, base: int) -> Entries:
+        banner, shape = self.banner, self.size.shape
+        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        facts: dict[str, Any] = {"text": "Matrix Market", **banner._asdict()}
+        if self.RO is not None and self.size.orientation:
+            if base:
+                raise self.RO.error(0, f"in {banner.storage} storage, indices start at 0")
+            storage = STORAGES[banner.storage][self.size.orientation]
+            facts["orientation"] = self.size.orientation
+            return compressed.expanded(
+                storage, shape, self.RO, body, facts, may_repair=choices.pointer_repair
+            )
+        if banner.storage == "coordinate":
+            entries = listed(body, shape, base, **facts)
+        elif banner.symmetry == "general":
+            order = choices.array_order or ("F" if self._is_taco(choices) else "C")
+            entries = all_cells(body, shape, order, **facts)
+        else:
+            below = int(banner.symmetry == "skew-symmetric")
+            entries = cells(body, shape, functools.partial(_triangle, shape[0], below), **facts)
+        if banner.symmetry == "general":
+            return entries
+        return _mirrored(entries, _MIRRORS[banner.symmetry], body.source)
+
+
+def _triangle(n: int, below: int, positions: Indices) -> list[Indices]:
+    """Locate the cells of a lower triangle, stored by columns from `below` the diagonal."""
+    ends = np.cumsum(np.arange(n - below, 0, -1))
+    columns = np.searchsorted(ends, positions, "right")
+    return [n - (ends[columns] - positions), columns]
+
+
+def _mirrored(entries: Entries, mirror: np.ufunc, source: Source) -> Entries:
+    """The stored entries, then the mirror images of those off the diagonal."""
+    half = staged(entries, source)
+    row, column = half.coords
+
+    def blocks() -> Iterator[Block]:
+        yield from Entries.of(half).blocks
+        for part in slices(entries.nnz):
+            off = row[part] != column[part]
+            yield Block([column[part][off], row[part][off]], mirror(half.values[part][off]))
+
+    images = sum(int(np.count_nonzero(row[part] != column[part])) for part in slices(entries.nnz))
+    return entries._replace(nnz=entries.nnz + images, blocks=blocks())

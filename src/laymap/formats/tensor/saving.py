@@ -1,0 +1,177 @@
+"""Writing a tensor in any storage, with exact values."""
+
+import contextlib
+import operator
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from laymap.errors import FormatError
+from laymap.formats.tensor import frostt
+from laymap.formats.tensor.coo import Coo, checked_shape, slices
+from laymap.formats.tensor.entries import entry_columns
+from laymap.formats.tensor.market import POINTER, Banner, Market, Size, body_columns
+from laymap.formats.tensor.storages import STORAGES, Indices
+from laymap.formats.tensor.twin import Entries, write_twin
+from laymap.layout import Rows, write
+from laymap.layout.columns import table_of
+from laymap.storage import StrPath, publish
+
+FORMS = ("market", "frostt", "safetensors")
+
+_FORM_OF_SUFFIX = {".tns": "frostt", ".safetensors": "safetensors"}
+_FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
+_WIDENED = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
+
+
+def suffix_of(path: StrPath) -> str:
+    """The suffix that tells a form, below any ".gz"."""
+    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
+
+
+def is_ttx(path: StrPath, resolved: str) -> bool:
+    """Whether a file, or the link to it, is named as TACO's are."""
+    return ".ttx" in (suffix_of(path), suffix_of(resolved))
+
+
+def save(
+    path: StrPath,
+    coords: ArrayLike,
+    values: ArrayLike,
+    shape: Sequence[int],
+    *,
+    to: str | None = None,
+    storage: str | None = None,
+    orientation: str | None = None,
+    sum_duplicates: bool = False,
+) -> None:
+    """Write `values` at `coords`, which has a row for each axis and counts from 0.
+
+    `to` is "market", "frostt" or "safetensors"; by default the suffix tells, and any other than
+    .tns and .safetensors means "market". That form has a `storage`, "coordinate" by default, and
+    compressed ones have an `orientation`. Text is compressed if the name ends in .gz.
+    """
+    name = os.fspath(path)
+    form = _form(name, to, storage or orientation)
+    is_gzip = name.lower().endswith(".gz")
+    if form == "safetensors" and is_gzip:
+        raise ValueError("a twin cannot be compressed, since it is made to be mapped")
+    try:
+        coo = _coo(name, np.asarray(coords), np.asarray(values), shape).checked()
+        if sum_duplicates:
+            coo = coo.canonical(sum_duplicates=True)
+        if form == "safetensors":
+            with publish(path) as out:
+                write_twin(out, Entries.of(coo))
+            return
+        text = _frostt(coo) if form == "frostt" else _market(coo, storage, orientation)
+        with publish(path) as file, _gzip(file) if is_gzip else contextlib.nullcontext(file) as out:
+            write(out, text, name)
+    except FormatError as error:
+        error.path = error.path or name
+        raise
+
+
+def _form(name: str, to: str | None, storage: str | None) -> str:
+    form = to or _FORM_OF_SUFFIX.get(suffix_of(name), "market")
+    if storage and not to and form == "frostt":  # Files of every text form are named .tns.
+        return "market"
+    if form not in FORMS:
+        raise ValueError(f"a tensor is written as {', '.join(FORMS)}, not as {to!r}")
+    if storage and form != "market":
+        raise ValueError(f'only the form "market" has a storage and an orientation, not {form!r}')
+    return form
+
+
+def _gzip(file: BinaryIO) -> BinaryIO:
+    import gzip
+
+    return cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
+
+
+def _coo(name: str, coords: NDArray[Any], values: NDArray[Any], shape: Sequence[int]) -> Coo:
+    lengths = checked_shape(tuple(map(operator.index, shape)))
+    if values.ndim != 1 or coords.shape != (len(lengths), len(values)):
+        raise FormatError(
+            expected=f"coords of shape ({len(lengths)}, nnz) and values of shape (nnz,)",
+            found=f"{coords.shape} and {values.shape}",
+        )
+    if coords.size and coords.dtype.kind not in "iu":
+        raise FormatError(expected="integer coords", found=coords.dtype)
+    wide = _WIDENED.get(values.dtype.kind, np.float64)
+    if not np.can_cast(values.dtype, wide):
+        raise FormatError(expected="values that 64 bits hold exactly", found=values.dtype)
+    return Coo(name, lengths, coords.astype(np.int64, copy=False), values.astype(wide, copy=False))
+
+
+def _table(
+    columns: np.dtype[np.void], indices: Sequence[Indices], values: NDArray[Any], base: int = 0
+) -> Rows:
+    """The rows of a body, made block by block as they are written."""
+
+    def blocks() -> Iterator[NDArray[np.void]]:
+        for part in slices(len(values)):
+            some = values[part]
+            numbers = [some.real, some.imag] if some.dtype.kind == "c" else [some]
+            yield table_of([*(axis[part] + base for axis in indices), *numbers], columns)
+
+    return cast(Rows, blocks())
+
+
+def _frostt(coo: Coo) -> frostt.Plain | frostt.Extended:
+    order, nnz = coo.coords.shape
+    if not all(_fit_floats(coo.values[part]) for part in slices(nnz)):
+        raise FormatError(
+            f"FROSTT holds float64, which would change these {coo.values.dtype} values",
+            hint="write Matrix Market or safetensors",
+        )
+    entries = _table(entry_columns(order), list(coo.coords), coo.values, base=1)
+    if nnz and tuple((coo.coords.max(axis=1) + 1).tolist()) == coo.shape:
+        return frostt.Plain(order, entries)
+    return frostt.Extended((order, nnz), coo.shape, entries)
+
+
+def _fit_floats(values: NDArray[Any]) -> bool:
+    if values.dtype.kind in "fc":
+        return values.dtype.kind == "f"
+    large = values[abs(values.astype(np.float64)) >= 2.0**53]
+    return all(float(number) == number for number in large.tolist())
+
+
+def _market(coo: Coo, storage: str | None, orientation: str | None) -> Market:
+    storage = storage or "coordinate"
+    order, nnz = coo.coords.shape
+    ttx = is_ttx(coo.name, os.path.realpath(coo.name))
+    kind = "tensor" if ttx else {1: "vector", 2: "matrix"}.get(order, "tensor")
+    banner = Banner(kind, storage, _FIELDS[coo.values.dtype.kind])
+    if storage in STORAGES:
+        return _compressed(coo, banner, orientation or next(iter(STORAGES[storage])))
+    if storage not in ("coordinate", "array"):
+        raise ValueError(
+            f"the storage {storage!r} is none of array, coordinate, {', '.join(STORAGES)}"
+        )
+    if orientation:
+        raise ValueError(f"the storage {storage} has no orientation")
+    is_taco = banner.taco_conventions(order, ttx)
+    if storage == "array":
+        size = Size(coo.shape)
+        cells = coo.dense(sum_duplicates=False).ravel("F" if is_taco else "C")
+        return Market(banner, size, None, _table(body_columns(banner, size), [], cells))
+    size = Size(coo.shape, nnz)
+    body = _table(body_columns(banner, size), list(coo.coords), coo.values, base=int(is_taco))
+    return Market(banner, size, None, body)
+
+
+def _compressed(coo: Coo, banner: Banner, orientation: str) -> Market:
+    known = STORAGES[banner.storage]
+    if orientation not in known:
+        raise ValueError(f"{banner.storage} is by {' or '.join(known)}, not by {orientation!r}")
+    if len(coo.shape) != 3:
+        raise ValueError(f"{banner.storage} is for three axes, and this has {len(coo.shape)}")
+    pointers, stored, values = known[orientation].compress(coo.canonical(sum_duplicates=False))
+    size = Size(coo.shape, len(values), orientation, len(pointers))
+    body = _table(body_columns(banner, size), stored, values)
+    return Market(banner, size, cast(Rows, pointers.astype(POINTER)), body)

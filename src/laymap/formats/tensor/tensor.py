@@ -1,0 +1,213 @@
+"""What `open` returns, and how a text finds its way through the cache."""
+
+import functools
+import operator
+import os
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.errors import FormatError, LaymapError
+from laymap.formats.tensor import handover
+from laymap.formats.tensor.coo import MAX_DENSE_BYTES, Coo, checked_shape
+from laymap.formats.tensor.entries import Choices
+from laymap.formats.tensor.parsing import parse, resolve_text
+from laymap.formats.tensor.saving import is_ttx, save
+from laymap.formats.tensor.twin import VERSION, Twin, is_safetensors, plain, read_twin
+from laymap.layout import Extent, Opened, byte_map
+from laymap.storage import File, Source, StrPath, Versioned
+from laymap.storage.cache import CacheOption, derive
+from laymap.storage.scratch import GZIP_MAGIC, MAX_GZIP_RATIO, decompressed
+
+_CACHE_KIND = "tensor-1"
+
+
+class Tensor(Opened):
+    """A sparse tensor's entries in file order, zeros and duplicates included."""
+
+    shape: tuple[int, ...]
+    nnz: int
+    coords: NDArray[np.int64]
+    """A row for each axis, counted from 0."""
+    values: NDArray[Any]
+
+    def __init__(self, reopen: functools.partial[Any], twin: Twin) -> None:
+        super().__init__(reopen, [twin.file])
+        self._twin = twin
+        _, self.shape, self.coords, self.values = twin.coo
+        self.nnz = len(self.values)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def stored(self) -> Mapping[str, NDArray[np.int64]]:
+        """A compressed storage's `RO`, and its `CO`, `KO` or `CK`; empty for any other."""
+        return types.MappingProxyType(self._twin.stored)
+
+    def save(
+        self,
+        path: StrPath,
+        *,
+        to: str | None = None,
+        storage: str | None = None,
+        orientation: str | None = None,
+        sum_duplicates: bool = False,
+    ) -> None:
+        """Write the tensor, with the options of `tensor.save`."""
+        options: dict[str, Any] = {"to": to, "storage": storage, "orientation": orientation}
+        save(path, self.coords, self.values, self.shape, sum_duplicates=sum_duplicates, **options)
+
+    convert = save
+
+    def to_dense(self, *, max_bytes: int = MAX_DENSE_BYTES) -> NDArray[Any]:
+        """A new array of all cells, duplicates added up; a `LimitError` beyond `max_bytes`."""
+        return self._checked().dense(sum_duplicates=True, max_bytes=max_bytes)
+
+    def to_scipy(self) -> Any:
+        """A `scipy.sparse.coo_array` over the same memory."""
+        return handover.to_scipy(self._checked())
+
+    def to_sparse(self) -> Any:
+        """A `sparse.COO`: over the same memory if sorted and unique, else a summed copy."""
+        return handover.to_sparse(self._checked())
+
+    def to_pyttb(self) -> Any:
+        """A `pyttb.sptensor`: over the same memory if unique, else a summed copy."""
+        return handover.to_pyttb(self._checked())
+
+    def to_torch(self) -> Any:
+        """A sparse COO tensor: over the same memory if opened `writable=True`, else a copy."""
+        return handover.to_torch(self._checked())
+
+    def _checked(self) -> Coo:
+        return plain(Coo(self._reopen.args[0], self.shape, self.coords, self.values)).checked()
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "shape": list(self.shape),
+            "entries": self.nnz,
+            "values": self.values.dtype.name,
+        } | self._origin()
+
+    def _origin(self) -> dict[str, Any]:
+        return {"twin_version": VERSION}
+
+    def problems(self) -> Iterator[FormatError]:
+        try:
+            self._checked()
+        except FormatError as error:
+            yield error
+
+    def __repr__(self) -> str:
+        if "_closed" in vars(self):
+            return "<Tensor, closed>"
+        return f"<Tensor {self.shape} of {self.nnz:,} {self.values.dtype.name} entries>"
+
+
+class ParsedTensor(Tensor):
+    """A tensor whose file is text, and whose arrays are those of a twin derived from it."""
+
+    def __init__(self, reopen: functools.partial[Any], twin: Twin, text: File | Source) -> None:
+        super().__init__(reopen, twin)
+        self._text = text
+
+    def byte_map(self) -> list[Extent]:
+        source = _source_of(self._text, self._reopen.keywords["mmap"])
+        rows = byte_map(source if source.read(0, 2) == GZIP_MAGIC else resolve_text(source))
+        return rows + super().byte_map() if self._parts[0].source.stamp.regular else rows
+
+    def _origin(self) -> dict[str, Any]:
+        return self._twin.facts
+
+    def problems(self) -> Iterator[FormatError]:
+        yield from super().problems()
+        if line := self._twin.facts.get("unended_line"):
+            problem, hint = "the last line has no line end", "is the file cut short?"
+            yield FormatError(problem, path=self._text.path, line=line, hint=hint)
+
+    def _held_sources(self) -> Iterable[Source]:
+        return [self._text] if isinstance(self._text, Source) else []
+
+    def _versions(self) -> Iterable[Versioned]:
+        return [self._text]
+
+    def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
+        reduced = super().__reduce__()
+        held = self._parts[0].source
+        if held.writable and held.buffer != self._reopen()._parts[0].source.buffer:
+            raise LaymapError(
+                f"{self._text.path}: cannot be pickled by path, as its data was changed in "
+                "memory; save it to a file and open that"
+            )
+        return reduced
+
+
+def open(
+    path: StrPath,
+    *,
+    mmap: bool = True,
+    writable: bool = False,
+    shape: Sequence[int] | None = None,
+    index_base: int | None = None,
+    array_order: str | None = None,
+    allow_extra: bool = False,
+    pointer_repair: bool = True,
+    cache: CacheOption = None,
+) -> Tensor:
+    """Open Matrix Market, FROSTT or Tensor Toolbox text, gzipped or not, or a safetensors twin.
+
+    `shape`, `index_base` (0 or 1) and `array_order` ("C" or "F") settle what a file leaves open.
+    `allow_extra` passes over entries beyond the stated count. `pointer_repair=False` refuses
+    shifted pointers even where the key order proves the right ones.
+    """
+    if index_base not in (None, 0, 1) or array_order not in (None, "C", "F"):
+        raise FormatError('index_base is 0 or 1, and array_order is "C" or "F"', path=path)
+    stated = None if shape is None else checked_shape(tuple(map(operator.index, shape)))
+    file = path if isinstance(path, Source) else File(path)
+    if isinstance(file, File) and not file.stamp.regular:
+        file = Source.of(file, writable=writable)
+    choices = Choices(
+        stated, index_base, array_order, allow_extra, pointer_repair, is_ttx(path, file.path)
+    )
+    folder = cache if cache is None or isinstance(cache, bool) else os.path.abspath(cache)
+    tensor = _open(file, choices, mmap=mmap, writable=writable, cache=folder)
+    if stated and stated != tensor.shape:
+        raise FormatError(path=file.path, expected=f"the shape {stated}", found=tensor.shape)
+    return tensor
+
+
+def _open(
+    file: str | File | Source, choices: Choices, *, mmap: bool, writable: bool, cache: CacheOption
+) -> Tensor:
+    text = File(file) if isinstance(file, str) else file
+    reopen = functools.partial(_open, text.path, choices, mmap=mmap, writable=writable, cache=cache)
+    size = text.stamp.size
+    head = text.read(0, min(size, 8))
+    is_gzip = head.startswith(GZIP_MAGIC)
+    if is_safetensors(head) and not is_gzip:
+        return Tensor(reopen, read_twin(_source_of(text, mmap, writable)))
+
+    def build(out: BinaryIO) -> None:
+        parse(decompressed(_source_of(text, mmap)), choices, out)
+
+    twin = derive(
+        _CACHE_KIND,
+        [text],
+        build,
+        options=choices,
+        work=size * MAX_GZIP_RATIO if is_gzip else size,
+        cache=cache,
+        mmap=mmap,
+        writable=writable,
+    )
+    return ParsedTensor(reopen, read_twin(twin), text)
+
+
+def _source_of(file: File | Source, mmap: bool, writable: bool = False) -> Source:
+    return file if isinstance(file, Source) else Source.of(file, mmap=mmap, writable=writable)

@@ -1,0 +1,136 @@
+"""The MATLAB Tensor Toolbox: its export files, shared with pyttb, and its display."""
+
+import functools
+import math
+import re
+from typing import NamedTuple
+
+import attrs
+
+from laymap.errors import FormatError
+from laymap.formats.tensor.coo import checked_shape
+from laymap.formats.tensor.entries import (
+    Choices,
+    all_cells,
+    entry_columns,
+    integers,
+    listed,
+    natural,
+    shape_parser,
+)
+from laymap.formats.tensor.twin import Entries
+from laymap.layout import Rows, built, layout, line, rows, when
+
+EXPORT_KINDS = ("sptensor", "tensor", "matrix", "ktensor")
+DISPLAY_PHRASE = "sparse tensor of size"
+
+_PROMPT = ">"
+_PUNCTUATION = bytes.maketrans(b"(,)", b"   ")
+
+
+def _kind(text: str) -> str:
+    if text.lower() == "ktensor":
+        raise FormatError("a ktensor is a factorisation, and has no entries")
+    if text.lower() not in EXPORT_KINDS:
+        raise ValueError(text)
+    return text.lower()
+
+
+def _shape_line(order: int) -> tuple[int, ...]:
+    return line(shape_parser(order), expected="the axis lengths")
+
+
+def _exported(shape: tuple[int, ...], nnz: int | None) -> Rows:
+    if nnz is None:
+        return rows(entry_columns(0), math.prod(shape), wrapped=True)
+    return rows(entry_columns(len(shape)), nnz)
+
+
+@layout
+class Export:
+    kind: str = line(_kind, expected="sptensor, tensor or matrix")
+    order: int = line(natural, expected="the number of axes")
+    shape: tuple[int, ...] = built(_shape_line, order)
+    nnz: int | None = when(kind == "sptensor", line(natural, expected="the number of entries"))
+    entries: Rows = built(_exported, shape, nnz)
+
+    def bases(self, choices: Choices) -> tuple[int, ...]:
+        return (1,)
+
+    def read(self, choices: Choices, base: int) -> Entries:
+        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        text = f"Tensor Toolbox {self.kind}"
+        if self.kind == "sptensor":
+            return listed(body, self.shape, base, text=text)
+        if self.kind == "matrix" and not choices.array_order:
+            raise FormatError(
+                "the file does not say in which order its values run",
+                path=body.source.path,
+                hint='pass array_order="F" if MATLAB wrote it, or "C" if pyttb did',
+            )
+        return all_cells(body, self.shape, choices.array_order or "F", text=text)
+
+
+class Heading(NamedTuple):
+    shape: tuple[int, ...]
+    nnz: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Heading":
+        name, _, rest = " ".join(text.lower().split()).partition(DISPLAY_PHRASE)
+        if "empty tensor" in rest:
+            raise FormatError("the tensor has no axes")
+        sizes, _, count = rest.replace("\N{MULTIPLICATION SIGN}", "x").partition("with")
+        shape = checked_shape(tuple(natural(size) for size in sizes.split("x")))
+        if name.endswith("all-zero ") and not count:
+            return cls(shape, 0)
+        (nnz,) = integers(count.removesuffix("s").removesuffix("nonzero"))
+        return cls(shape, nnz)
+
+
+def _matching(pattern: str, text: str) -> str:
+    """The group of `pattern`, which must span the line."""
+    match = re.fullmatch(pattern, text)
+    if match is None:
+        raise ValueError(text)
+    return match[1]
+
+
+def _optional(pattern: str) -> str | None:
+    return line(functools.partial(_matching, pattern), comments=_PROMPT, optional=True)
+
+
+def _bare(exponent: str | None, block: bytes) -> bytes:
+    """Drop the punctuation. The scale joins each value's text, so that it is rounded once."""
+    if b"\xc2" in block:
+        block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    if exponent is not None:
+        block = re.sub(rb"(?<=\d)[ \t]*+(?=[\r\n]|\Z)", f"e{exponent}".encode(), block)
+    return block.translate(_PUNCTUATION)
+
+
+def _displayed(heading: Heading, exponent: str | None) -> Rows:
+    bare = functools.partial(_bare, exponent)
+    return rows(entry_columns(len(heading.shape)), heading.nnz, comments=_PROMPT, rewrite=bare)
+
+
+@layout
+class Display:
+    echo: str | None = _optional(r"([^\s=]++)\s*=")
+    heading: Heading = line(
+        Heading.parse,
+        comments=_PROMPT,
+        expected=f"NAME is a {DISPLAY_PHRASE} A x B with N nonzeros",
+    )
+    question: str | None = _optional(r"(?i).*\((y/n)\).*")
+    exponent: str | None = _optional(r"(?i)1\.0++e([-+]?[0-9]{1,4})\s*\*")
+    entries: Rows = built(_displayed, heading, exponent)
+
+    def bases(self, choices: Choices) -> tuple[int, ...]:
+        return (1,)
+
+    def read(self, choices: Choices, base: int) -> Entries:
+        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        if re.search(rb"\d[ij]\s", body.source.read(body.start, 1024) + b"\n"):
+            raise body.error(0, "complex values cannot be read from a display")
+        return listed(body, self.heading.shape, base, text="Tensor Toolbox display")
