@@ -61,6 +61,11 @@ def test_other_text_is_refused_with_its_cause(write, content, cause):
         nntrainer.open_graph(write("net.ini", content))
 
 
+def test_a_last_line_of_one_byte_counts_if_it_continues_another(ini):
+    graph = nntrainer.open_graph(ini("[a]\ntype = fully_connected\nunit = 1\\\n2"))
+    assert graph.layers[1].values == {"unit": 12}
+
+
 def test_an_error_names_the_backbones_file_line_section_and_key(ini, write):
     part = write("part.ini", "\n[fc]\ntype = fully_connected\nunits = 3\n")
     with pytest.raises(laymap.FormatError, match="did you mean unit") as caught:

@@ -80,8 +80,6 @@ def _logical_lines(source: Source) -> Iterator[tuple[int, bytes]]:
             line=line_number(source, start + nul),
             hint="is this a weight file rather than its INI?",
         )
-    if text[-2:-1] == b"\n" and not text.endswith(b"\n"):
-        text = text[:-1]  # libiniparser ignores a last line of one byte.
     pending, first = b"", 0
     for number, piece in enumerate(io.BytesIO(text), 1):
         line = pending + piece if pending else piece
@@ -91,7 +89,7 @@ def _logical_lines(source: Source) -> Iterator[tuple[int, bytes]]:
                 path=source.path,
                 line=first or number,
             )
-        content = line.strip()
+        content = line.strip() if len(line) > 1 else b""  # A last lone byte is ignored.
         if content.endswith(b"\\"):
             pending, first = line.rstrip()[:-1], first or number
             continue

@@ -16,6 +16,7 @@ from laymap.formats.nntrainer.values import Parser
 _IGNORED_CHARACTERS = re.compile(r"[][ \t]")
 _PATH_KEYS = ("model_path", "save_path", "save_best_path", "fsu_path")
 _STRUCTURAL_KEYS = ("type", "name", "backbone")
+_MAX_ERRORS = 100
 
 _MODEL_KEYS: dict[str, Parser] = {
     "model_tensor_type": values.one_of(
@@ -76,6 +77,8 @@ def read_model(section: Section | None) -> tuple[dict[str, Any], list[FormatErro
                 parsed[key] = parse_value(section, entry, text, _MODEL_KEYS[key])
         except FormatError as error:
             errors.append(error.with_traceback(None))
+            if len(errors) == _MAX_ERRORS:
+                break
     return parsed, errors
 
 
