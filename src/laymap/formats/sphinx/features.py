@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import chosen_form, error_in, faults, open_source, reopener
+from laymap.formats.sphinx.common import (
+    chosen_form,
+    error_in,
+    faults,
+    open_source,
+    reopener,
+    replaced,
+)
 from laymap.layout import (
     ByteOrder,
     Opened,
@@ -67,7 +73,7 @@ class Features(Opened):
     ) -> None:
         """Write the frames in another byte order."""
         chosen_form(target, to, {"mfc": "mfc"}, "mfc")
-        save(target, attrs.evolve(self.stored, order=ByteOrder(byte_order or self.stored.order)))
+        save(target, replaced(self.stored, order=ByteOrder(byte_order or self.stored.order)))
 
     def summary(self) -> dict[str, Any]:
         order = self.stored.order.name.lower()

@@ -140,8 +140,8 @@ class Files:
         if "senmgau" in self.s3 and "means" in self.s3:
             senmgau, count = self.s3["senmgau"], len(self.s3["means"].values)
             for index, found in faults(senmgau.values, lambda ids: ids < count):
-                facts = {"expected": f"a codebook below {count:,}", "found": found}
-                yield error_in(senmgau.stored, "body.values", index, **facts)
+                expected = f"a codebook below {count:,}"
+                yield error_in(senmgau.stored, "body.values", index, expected=expected, found=found)
 
     def _weight_problems(self) -> Iterator[FormatError]:
         sendump, floats = self.sendump, self.s3.get("mixture_weights")
@@ -175,8 +175,9 @@ class Files:
                 known = set(self.mdef.ciname)
                 for word, phones in words.items():
                     if unknown := " ".join(phone for phone in phones if phone not in known):
-                        facts = {"expected": "phones of the mdef", "found": unknown}
-                        yield FormatError(path=source, field=word, **facts)  # type: ignore[arg-type]
+                        yield FormatError(
+                            path=source, field=word, expected="phones of the mdef", found=unknown
+                        )
 
 
 def _differing_senones(sendump: Sendump, floats: Parameters) -> list[int]:

@@ -68,10 +68,11 @@ class Finder:
         """Look up broadcast positions, bases, lefts and rights."""
         columns = [level.ids(keys) for level, keys in zip(self._names, query, strict=True)]
         found = np.empty(np.broadcast(*columns).shape, np.int32)
+        access: Any = [["readonly"]] * len(columns) + [["writeonly"]]
         with np.nditer(
             [*columns, found],
             ["external_loop", "buffered", "zerosize_ok"],
-            [["readonly"]] * len(columns) + [["writeonly"]],
+            access,
             op_dtypes=[np.intp] * len(columns) + [np.int32],
             casting="same_kind",
             buffersize=_CHUNK,

@@ -172,10 +172,14 @@ class Mdef(Opened):
         }
 
     def problems(self) -> Iterator[FormatError]:
-        if isinstance(self.stored, BinaryMdef):  # Text is verified as it is parsed.
-            yield from name_order_problems(self.stored)
+        yield from name_order_problems(self.stored)
+        if isinstance(self.stored, BinaryMdef):
             yield from self._phones.problems()
             yield from tree_problems(self.stored)
+        # The rest of a text was verified as it was parsed.
+        elif (n_state := self.n_ciphone * self.n_emit_state) not in (0, self.n_ci_sen):
+            expected = f"{n_state}, one for each state of each base phone"
+            yield self.stored.error("n_tied_ci_state", expected=expected, found=self.n_ci_sen)
 
     def __repr__(self) -> str:
         if "stored" not in vars(self):

@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, cast
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, LimitError
-from laymap.formats.sphinx.common import refuse, row_blocks
+from laymap.formats.sphinx.common import refuse, replaced, row_blocks
 from laymap.formats.sphinx.mdef_binary import POSITIONS, BinaryMdef, PhoneEntry
 from laymap.formats.sphinx.mdef_text import ATTRIBUTES, COUNT_RANGES, VERSION, TextMdef
 from laymap.formats.sphinx.phones import Phones, Tables
@@ -45,7 +44,7 @@ def as_binary(phones: Phones, order: ByteOrder) -> BinaryMdef:
     """The binary form; that of a binary mdef keeps all that it stores."""
     tables = phones.tables
     if isinstance(tables, BinaryMdef):
-        return attrs.evolve(tables, order=order)
+        return replaced(tables, order=order)
     n_contexts = tables.n_ciphone if tables.n_phone > tables.n_ciphone else 0
     for what, count, limit in (
         ("senones", tables.n_sen, MAX_BINARY_SENONES),

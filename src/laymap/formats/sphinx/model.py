@@ -140,10 +140,8 @@ class Model(Opened):
     def __repr__(self) -> str:
         if "mdef" not in vars(self):
             return "<Model, closed>"
-        n_codebook, n_density, _ = self.means[0].shape
-        return (
-            f"<Model {self.path!r}: {self.kind}, {self.mdef.n_sen:,} senones, "
-            f"{n_codebook:,} codebooks of {n_density:,} densities>"
+        return "<Model {!r}: {}, weights {} by senone, stream and density>".format(
+            self.path, self.kind, " x ".join(map(str, self.weights.shape))
         )
 
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,6 +16,7 @@ from laymap.formats.sphinx.common import (
     open_source,
     refuse,
     reopener,
+    replaced,
 )
 from laymap.formats.sphinx.probabilities import (
     Normalised,
@@ -94,7 +94,7 @@ class Parameters(Opened):
         order = ByteOrder(byte_order or self.stored.order)
         # A checksum is the same in either byte order, and a wrong one should stay wrong.
         edited = self.values.flags.writeable
-        save(path, self._recomputed(order) if edited else attrs.evolve(self.stored, order=order))
+        save(path, self._recomputed(order) if edited else replaced(self.stored, order=order))
 
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
@@ -131,8 +131,13 @@ class Parameters(Opened):
     def problems(self) -> Iterator[FormatError]:
         stated, actual = self.stored.checksum, self._recomputed(self.stored.order).checksum
         if stated != actual:
-            facts = {"expected": f"{actual:#010x}, by the content", "found": f"{stated:#010x}"}
-            yield error_in(self.stored, "checksum", **facts, hint="the file is damaged")
+            yield error_in(
+                self.stored,
+                "checksum",
+                expected=f"{actual:#010x}, by the content",
+                found=f"{stated:#010x}",
+                hint="the file is damaged",
+            )
         yield from self.value_problems()
 
     def __repr__(self) -> str:
@@ -142,16 +147,19 @@ class Parameters(Opened):
 
 
 def _kind_that_fits(source: Source) -> str:
-    """No file fits two bodies, as their counts and its size cannot agree for both."""
+    """Try each body. If none fits, the error is that of the one which came closest."""
     failures = []
     for body in (Gaussians, Matrices, CodebookMap):
         try:
             stored = resolve(S3, source, body_layout=body)
         except FormatError as failure:
             failures.append(failure.with_traceback(None))
-        else:
-            named = {Gaussians: "gaussians", CodebookMap: "senmgau"}
-            return named.get(body) or _kind_of_matrices(stored, source)
+            continue
+        if body is not CodebookMap:
+            return "gaussians" if body is Gaussians else _kind_of_matrices(stored, source)
+        # A map has one count alone, which the start of any other body could fit by chance.
+        if with_checksum(stored.body, stored.order, stored.header).checksum == stored.checksum:
+            return "senmgau"
     raise max(failures, key=lambda error: (isinstance(error, TruncatedError), error.offset or 0))
 
 

@@ -20,10 +20,12 @@ _IMPOSSIBLE = 255
 
 def normalise(counts: NDArray[Any]) -> NDArray[np.float32]:
     """Scale each row of the last axis to a sum of 1; a row of zeros stays as it is."""
+    shares = np.empty(counts.shape, np.float32)
     with np.errstate(all="ignore"):
         sums = counts.sum(-1, np.float64, keepdims=True)
         sums[sums == 0] = 1
-        return np.multiply(counts, 1 / sums, out=np.empty(counts.shape, np.float32))
+        np.multiply(counts, 1 / sums, out=shares)
+    return shares
 
 
 def _logarithms(probabilities: NDArray[np.float32]) -> NDArray[np.int64]:

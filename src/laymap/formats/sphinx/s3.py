@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -155,10 +154,9 @@ def with_checksum(body: Body, order: ByteOrder, header: bytes = SUMMED_HEADER) -
 
 
 def _words(body: Body) -> Iterator[NDArray[Any]]:
-    stored = attrs.asdict(body, recurse=False, filter=lambda field, _: field.name != "version")
-    values = stored.pop("values")
-    for count in stored.values():
-        if count is not None:
+    values: NDArray[Any] = body.values
+    for name, count in vars(body).items():
+        if name not in ("version", "values") and count is not None:
             yield np.array(count, np.uint32, ndmin=1)
     for rows in row_blocks(values.shape):
         yield np.ascontiguousarray(native(values[rows])).view(np.uint32)

@@ -5,12 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import attrs
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import faults, row_blocks
+from laymap.formats.sphinx.common import faults, replaced, row_blocks
 from laymap.formats.sphinx.folder import NAMES, Files
 from laymap.formats.sphinx.mdef import Mdef
 from laymap.formats.sphinx.mdef_binary import BinaryMdef
@@ -50,7 +49,7 @@ def _checked(values: ArrayLike, shape: tuple[int, ...], kind: str, field: str) -
 
 
 def _with_values(file: Parameters, values: Any, order: ByteOrder | None) -> S3:
-    return with_checksum(attrs.evolve(file.stored.body, values=values), order or file.stored.order)
+    return with_checksum(replaced(file.stored.body, values=values), order or file.stored.order)
 
 
 def _gaussians(file: Parameters, streams: Any, order: ByteOrder | None) -> S3:
@@ -92,7 +91,11 @@ def _sendump(
 
 
 def _was_edited(file: Parameters) -> bool:
-    return any(part.source.writable and not part.source.equals_file() for part in parts_of(file))
+    """Whether the values differ from the file's. If read and swapped, they are a copy of it."""
+    source = parts_of(file)[0].source
+    return source.writable and not (
+        source.equals_file() and np.array_equal(file.values, Parameters(source, file.kind).values)
+    )
 
 
 def replacements(

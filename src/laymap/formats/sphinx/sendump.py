@@ -4,12 +4,11 @@ import functools
 import math
 from typing import Any
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, TruncatedError
-from laymap.formats.sphinx.common import chosen_form, open_source, reopener
+from laymap.formats.sphinx.common import chosen_form, open_source, reopener, replaced
 from laymap.formats.sphinx.parameters import WEIGHT_FORMS
 from laymap.formats.sphinx.probabilities import LOGBASE, SHIFT, Quantised
 from laymap.formats.sphinx.s3 import Matrices, with_checksum
@@ -47,7 +46,7 @@ class Sendump(Opened):
         """Senones, streams and densities."""
 
     def _unpadded(self, settings: dict[str, float]) -> int:
-        n_column = self.codes.shape[2]
+        n_column: int = self.codes.shape[2]
         n_sen = self.stored.n_sen or int(settings.get("model_count", 0))
         if not n_sen:
             return n_column - _padding(self.codes)
@@ -81,7 +80,7 @@ class Sendump(Opened):
 
     def save(self, path: StrPath, *, byte_order: str | None = None) -> None:
         """Write the file as it is stored, in its own byte order or in another."""
-        save(path, attrs.evolve(self.stored, order=ByteOrder(byte_order or self.stored.order)))
+        save(path, replaced(self.stored, order=ByteOrder(byte_order or self.stored.order)))
 
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None

@@ -11,7 +11,8 @@ Ids: TypeAlias = NDArray[Any]
 
 def ranges(starts: Ids, lengths: Ids) -> Ids:
     """The concatenation of `range(start, start + length)` for each pair."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    shifts: Ids = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return shifts + np.arange(len(shifts))
 
 
 class Sequences:
