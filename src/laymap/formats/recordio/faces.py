@@ -45,7 +45,9 @@ def hidden_rows(catalog: Catalog, is_declared: bool) -> Offsets:
             ]
             for shard, places, offsets in catalog.shards.grouped(catalog.offsets)
         ]
-        return Faces(hidden=np.sort(np.concatenate([rows[:0], *found])))
+        hidden = np.sort(np.concatenate([rows[:0], *found]))
+        # Records that hold only labels, with no image among them, are no face set.
+        return Faces(hidden=hidden if len(hidden) < len(rows) else hidden[:0])
 
     return np.asarray(catalog.derived(Faces, build, 8 * catalog.index.count, is_declared).hidden)
 

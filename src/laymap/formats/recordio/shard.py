@@ -23,6 +23,7 @@ from laymap.storage.random_access import RandomAccessFile
 VECTOR_MIN = 16
 """Below this many records a loop beats numpy's fixed costs."""
 
+_SEARCHED_BYTES = 1 << 20
 _UNPACK = {order: struct_of(Frame, order).unpack_from for order in ByteOrder}
 _FRAME = {order: dtype_of(Frame, order) for order in ByteOrder}
 
@@ -38,10 +39,7 @@ class Shard:
         self.size = file.size
         self.limit = file.size & ~3 if padded else file.size
         """Where data must end. Unless `padded` is false, its padding must be in the file too."""
-        if order is None:
-            is_big = file.read(0, min(4, file.size)) == MAGIC.to_bytes(4, "big")
-            order = ByteOrder.BIG if is_big else ByteOrder.LITTLE
-        self.order = order
+        self.order = order = order or _order_of(file)
         self.unpack = _UNPACK[order]
         self.data = file.data
         self.buffer = None if file.data is None else file.data.data
@@ -176,3 +174,12 @@ class Shard:
             found=flag if is_frame else f"0x{magic:08X}",
             hint=hint,
         )
+
+
+def _order_of(file: RandomAccessFile) -> ByteOrder:
+    """The byte order of the first magic, looking further only if the file's start is damaged."""
+    little, big = MAGIC.to_bytes(4, "little"), MAGIC.to_bytes(4, "big")
+    head = file.read(0, min(4, file.size))
+    if head not in (little, big):
+        head = file.read(0, min(_SEARCHED_BYTES, file.size))
+    return ByteOrder.BIG if big in head and little not in head else ByteOrder.LITTLE

@@ -36,7 +36,7 @@ _RUN_RECORDS = 1024
 class Foreseeable(Protocol):
     """A sampler that can show its next batches without moving on."""
 
-    def __iter__(self) -> Iterator[Positions]: ...
+    def arrays(self) -> Iterator[Positions]: ...
 
     def upcoming(self) -> Iterator[Positions]: ...
 
@@ -130,7 +130,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         """Read each batch of positions, while the disk already fetches the next ones."""
         if isinstance(sampler, Foreseeable):
             # Looking ahead in a copy keeps the sampler's saved state exact.
-            for number, positions in enumerate(sampler):
+            for number, positions in enumerate(sampler.arrays()):
                 if not number:
                     ahead = itertools.chain([positions], sampler.upcoming())
                 for later in itertools.islice(ahead, 1 if number else 1 + _BATCHES_AHEAD):

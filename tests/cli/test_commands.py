@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from laymap.cli import COMMANDS, bench
+from laymap.formats import safetensors
+from tests.formats.recordio.files import numbered, write
+from tests.support import peer
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_and_bad_usage(command, name):
+    assert "--json" in command(name, "--help")[1]
+    assert command(name, "--nonsense")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "No such file"),
+        (b"", "it is empty"),
+        (b"\xc3\x01\x02\x03 junk", "not a format"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (b"\x0a\x23\xd7\xce\x09\0\0\0", "record 0 at byte 0"),
+    ],
+)
+def test_a_bad_file_gets_one_line_and_exit_1(tmp_path, command, content, message):
+    if content is not None:
+        (tmp_path / "file").write_bytes(content)
+    for name in ("info", "check", "bench"):
+        code, output, error = command(name, tmp_path / "file")
+        assert code == 1 and message in output + error and (output + error).count("\n") == 1
+
+
+def test_text_from_files_cannot_drive_the_terminal(tmp_path, command):
+    name = "\x1b]0;title\x07[bold]\x9b"
+    safetensors.save(tmp_path / "a.safetensors", {name: np.zeros(1)}, {name: name})
+    output = command("info", tmp_path / "a.safetensors")[1]
+    assert output.replace("\n", "").isprintable() and "[bold]" in output
+    assert json.dumps(name)[1:-1] in command("info", tmp_path / "a.safetensors", "--json")[1]
+
+
+def test_options_reach_the_opener(tmp_path, command):
+    path = write(tmp_path / "a.rec", numbered(2))
+    assert json.loads(command("info", path, "-o", "mmap=false", "--json")[1])["mapped"] is False
+    assert command("info", path, "-o", "colour=red")[0] == 2
+    assert command("convert", path, tmp_path / "b")[0] == 2
+
+
+def test_bench_generates_a_model_and_a_record_set(command, monkeypatch):
+    monkeypatch.setattr(bench, "_MODEL_BYTES", 30 << 20)
+    monkeypatch.setattr(bench, "_RECORDS", 8000)
+    code, output, _ = command("bench", "--rounds", "1", "--json")
+    assert code == 0
+    assert [result["format"] for result in json.loads(output)] == ["Sphinx model", "RecordIO"]
+    for result in json.loads(output):
+        assert result["mapped"]["first_value"] > 0
+        if sys.platform == "linux":
+            assert (
+                result["mapped"]["private_bytes"]
+                < result["size"] / 2
+                < result["in_memory"]["private_bytes"]
+            )
+
+
+@pytest.mark.peers
+def test_bench_draws_a_run_on_any_format(tmp_path, command):
+    peer("matplotlib")
+    safetensors.save(tmp_path / "a.safetensors", {"w": np.ones((300, 7)), "s": np.float32(1)[...]})
+    code, output, _ = command(
+        "bench", tmp_path / "a.safetensors", "--rounds", "1", "--plot", tmp_path / "a.png"
+    )
+    assert code == 0 and "full pass" in output
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_importing_loads_no_format_and_no_optional_library():
+    script = "import sys, laymap; laymap.open; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"ml_dtypes", "platformdirs", "typer", "rich", "laymap.formats.sphinx"} & {*loaded}

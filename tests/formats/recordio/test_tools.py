@@ -1,0 +1,113 @@
+"""check, index, repair, pack and extract, through the command line."""
+
+import json
+import os
+import struct
+
+import pytest
+
+import laymap
+from laymap.formats import recordio
+from tests.formats.recordio.files import image, numbered, payloads_of, write
+
+JPEG = b"\xff\xd8\xff"
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def test_check_lists_every_problem(tmp_path, command):
+    path = write(tmp_path / "a.rec", numbered(20), [0, *range(19)])
+    offsets, index = recordio.open(path).offsets.tolist(), path.with_suffix(".idx")
+    index.write_text("".join(index.read_text().splitlines(keepends=True)[:-2]))
+    for position in (5, 11):
+        overwrite(path, offsets[position], b"XXXX")
+    code, output, _ = command("check", path)
+    assert code == 1
+    for problem in ("record 5 at", "record 11 at", "leaves out 2 of", "repeats 1 keys"):
+        assert problem in output
+
+
+def test_index_keeps_header_ids_and_refuses_to_overwrite(tmp_path, command):
+    path = write(tmp_path / "a.rec", [image(b"x", 0, id) for id in (9, 4, 2**63)], index=False)
+    assert command("index", path)[0] == 0
+    assert recordio.open(path).keys.tolist() == [9, 4, 2**63]
+    write(path, [image(b"x", 0, 1)] * 3, index=False)
+    assert command("index", path)[0] == command("index", path, path, "--force")[0] == 2
+    assert command("index", path, "--force")[0] == 0
+    assert recordio.open(path).keys.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("position", "at", "patch"),
+    [
+        (0, 0, b"XXXX"),
+        (3, 0, bytes(12)),
+        (3, 4, struct.pack("<I", 4)),
+        (3, 4, struct.pack("<I", 44)),
+    ],
+)
+@pytest.mark.parametrize("order", "<>")
+def test_repair_keeps_keys_and_drops_exactly_the_damaged_record(
+    tmp_path, command, position, at, patch, order
+):
+    payloads, keys = numbered(10), list("abcdefghij")
+    path = write(tmp_path / "a.rec", payloads, keys, order=order)
+    overwrite(path, recordio.open(path).offsets[position] + at, patch[:: 1 if order == "<" else -1])
+    code, output, _ = command("repair", path, tmp_path / "b.rec", "--json")
+    assert code == 0 and json.loads(output)["lost_keys"] == [{"key": keys.pop(position)}]
+    repaired = recordio.open(tmp_path / "b.rec")
+    assert repaired.keys.tolist() == keys
+    assert payloads_of(repaired) == payloads[:position] + payloads[position + 1 :]
+
+
+def test_pack_labels_a_folder_by_its_subfolders(tmp_path, command):
+    for name in ("dog/b.JPG", "cat/é.png", "cat/deep/a.jpg", "cat/notes.txt", "dog/._b.JPG"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_text(name, "utf-8")
+    (tmp_path / "in/cat/loop").symlink_to(tmp_path / "in")
+    code, output, _ = command("pack", tmp_path / "in", tmp_path / "a.rec", "--json")
+    assert code == 0 and len(json.loads(output)["skipped"]) == 2
+    images = [
+        (bytes(body).decode(), label) for body, label in recordio.open_images(tmp_path / "a.rec")
+    ]
+    assert images == [("cat/é.png", 0), ("cat/deep/a.jpg", 0), ("dog/b.JPG", 1)]
+
+
+def test_pack_reads_a_list_as_people_save_it(tmp_path, command):
+    (tmp_path / "my é.jpg").write_bytes(JPEG)
+    listed = tmp_path / "a.lst"
+    listed.write_bytes("\ufeff7 \t 1.000000 \t my é.jpg \r\n\r\n3\t2\t0.5\tmy é.jpg".encode())
+    assert command("pack", listed, tmp_path / "a.rec")[0] == 0
+    records = recordio.open(tmp_path / "a.rec")
+    assert payloads_of(records) == [image(JPEG, 1, 7), image(JPEG, [2, 0.5], 3)]
+    for line, message in (
+        ("1 2 my é.jpg", "line 2: expected an id"),
+        ("1\t2\tgone.jpg", "line 2: no such"),
+    ):
+        listed.write_text(f"\n{line}\n", "utf-8")
+        code, _, error = command("pack", listed, tmp_path / "b.rec")
+        assert code == 1 and message in error and not (tmp_path / "b.rec").exists()
+
+
+def test_extract_stays_in_its_folder_and_loses_no_record(tmp_path, command):
+    keys = ["../up", "/root", "..", "a", "a", "A", "x" * 500, "x" * 501, "link", "\x1b[2J"]
+    path = write(tmp_path / "a.rec", numbered(10), keys)
+    out = tmp_path / "out"
+    out.mkdir()
+    (out / "link.bin").symlink_to(tmp_path / "outside")
+    assert command("extract", path, out)[0] == 2
+    assert command("extract", path, out, "--force")[0] == 0
+    assert sorted(file.read_bytes() for file in out.iterdir()) == numbered(10)
+    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec", "out"]
+
+
+def test_info_sums_up_labels(tmp_path, command):
+    path = write(tmp_path / "a.rec", [image(b"x" * n, n % 3) for n in range(1, 8)])
+    facts = json.loads(command("info", path, "--json")[1])
+    assert facts["records"] == 7 and facts["payload_bytes"] == {"min": 25, "max": 31, "mean": 28}
+    assert facts["first_label"] == {"min": 0, "max": 2, "distinct": 3}
+    assert laymap.check(path) == []

@@ -1,0 +1,115 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import laymap
+from laymap.formats import recordio
+from tests.formats.recordio.files import MAGIC, image, numbered, payloads_of, stored, write
+
+rich_in_magic = st.lists(st.sampled_from([MAGIC, b"abcd", b"x", MAGIC[:3]])).map(b"".join)
+
+
+@given(st.lists(rich_in_magic))
+def test_the_magic_is_escaped_as_the_format_says(tmp_path_factory, payloads):
+    path = tmp_path_factory.getbasetemp() / "written.rec"
+    with recordio.Writer(path) as out:
+        for payload in payloads:
+            out.write(payload)
+    assert path.read_bytes() == b"".join(map(stored, payloads))
+    assert payloads_of(recordio.open(path)) == payloads
+
+
+def test_many_blocks_with_some_keys_given(tmp_path):
+    payloads = [*numbered(40_000), bytes(3_000_000), MAGIC]
+    keys = [f"k{n}" if n % 1000 == 0 else n for n in range(len(payloads))]
+    with recordio.Writer(tmp_path / "a.rec") as out:
+        for key, payload in zip(keys, payloads, strict=True):
+            out.write(payload, key if isinstance(key, str) else None)
+    write(tmp_path / "b.rec", payloads, keys)
+    for suffix in ("rec", "idx"):
+        assert (tmp_path / f"a.{suffix}").read_bytes() == (tmp_path / f"b.{suffix}").read_bytes()
+
+
+def test_a_reused_buffer_is_stored_as_it_was(tmp_path):
+    buffer = np.zeros(3, np.uint8)
+    with recordio.Writer(tmp_path / "a.rec") as out:
+        for buffer[:] in range(2):
+            out.write(buffer)
+    assert payloads_of(recordio.open(tmp_path / "a.rec")) == [b"\0\0\0", b"\1\1\1"]
+
+
+def test_refused_records_leave_the_writer_usable(tmp_path):
+    with recordio.Writer(tmp_path / "a.rec") as out:
+        pytest.raises(laymap.LimitError, out.write, bytes(2**29))
+        pytest.raises(laymap.LimitError, out.write, np.zeros(2**27, np.float32))
+        pytest.raises(TypeError, out.write, "text")
+        for key in ("a\tb", "a\n", "", " a"):
+            pytest.raises(laymap.FormatError, out.write, b"", key)
+        out.write(b"kept")
+    assert payloads_of(recordio.open(tmp_path / "a.rec")) == [b"kept"]
+    pytest.raises(laymap.ClosedError, out.write, b"")
+
+
+def test_labels_that_float32_would_change_are_refused():
+    for label in (2**24 + 1, np.int64(2**24 + 1), [0.5, 2**24 + 1], 16777217.0, 2**60 + 1, 1e60):
+        with pytest.raises(laymap.FormatError, match="float32"):
+            recordio.pack_image(b"", label)
+    for label in (2**24 + 2, 0.1, 1e30, [1, 2]):
+        assert recordio.pack_image(b"hi", label, 7) == image(b"hi", label, 7)
+
+
+def test_an_exception_publishes_nothing(tmp_path):
+    path = write(tmp_path / "a.rec", [b"old"])
+    with pytest.raises(KeyboardInterrupt), recordio.Writer(path) as out:
+        out.write(bytes(2_000_000))
+        raise KeyboardInterrupt
+    assert payloads_of(recordio.open(path)) == [b"old"]
+    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
+
+
+def test_writing_without_an_index_removes_the_old_one(tmp_path):
+    path = write(tmp_path / "a.rec", [b"old"], ["key"])
+    with recordio.Writer(path, index=False) as out:
+        out.write(b"new")
+    assert os.listdir(tmp_path) == ["a.rec"]
+
+
+KILLED_WRITER = """
+import os, sys
+from laymap.formats import recordio
+steps = int(sys.argv[2])
+def count(event, arguments):
+    global steps
+    if event in ("open", "os.rename", "os.link", "os.remove", "os.chmod"):
+        steps -= 1
+        if steps < 0:
+            os._exit(9)
+sys.addaudithook(count)
+with recordio.Writer(sys.argv[1]) as out:
+    out.write(b"new", "c")
+    out.write(b"set", "d")
+"""
+
+
+@pytest.mark.parametrize("had_index", [True, False])
+def test_killed_at_any_step_it_leaves_the_old_set_the_new_one_or_an_error(tmp_path, had_index):
+    outcomes = []
+    for step in range(100):
+        (tmp_path / str(step)).mkdir()
+        path = write(tmp_path / str(step) / "a.rec", [b"old", b"one"], ["a", "b"], index=had_index)
+        killed = subprocess.run([sys.executable, "-c", KILLED_WRITER, path, str(step)]).returncode
+        try:
+            records = recordio.open(path)
+            outcomes.append(tuple(zip(records.keys.tolist(), payloads_of(records), strict=True)))
+        except laymap.FormatError as error:
+            assert "stopped" in str(error)
+            outcomes.append("error")
+        if not killed:
+            break
+    old = (("a", b"old"), ("b", b"one")) if had_index else ((0, b"old"), (1, b"one"))
+    assert list(dict.fromkeys(outcomes)) == [old, "error", (("c", b"new"), ("d", b"set"))]

@@ -1,0 +1,119 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import laymap
+from laymap.integrations import mxnet
+from tests.formats.recordio.files import payloads_of
+from tests.support import missing, peer
+
+# One script for both libraries: only the import differs.
+SCRIPT = """
+import os, random, sys
+import numpy as np
+{}
+os.chdir(sys.argv[1])
+chance = random.Random(0)
+pieces = [bytes.fromhex("0a23d7ce"), b"abcd", b"x", b"", bytes(4)]
+payloads = [b"".join(chance.choices(pieces, k=chance.randrange(60))) for _ in range(8000)]
+labels = [1.5, 7, [1, 2], np.ones((2, 2)), [], np.float32(3), np.array(4.0), -1804698880.0]
+pixels = np.arange(192, dtype=np.uint8).reshape(8, 8, 3)
+if sys.argv[2] == "write":
+    plain, indexed = mx.MXRecordIO("plain.rec", "w"), mx.MXIndexedRecordIO("a.idx", "a.rec", "w")
+    for n, payload in enumerate(payloads):
+        plain.write(payload)
+        indexed.write_idx(9000 - n, mx.pack(mx.IRHeader(5, labels[n % 8], n, 1), payload))
+    indexed.write(b"unlisted")
+    indexed.write_idx("1", mx.pack_img((0, 2, 0, 0), pixels, 3, ".png"))
+    print(indexed.tell(), indexed.keys[:3], indexed.idx[1], indexed.idx[8000])
+    plain.close(), indexed.close()
+else:
+    plain, indexed = mx.MXRecordIO("plain.rec", "r"), mx.MXIndexedRecordIO("a.idx", "a.rec", "r")
+    assert list(iter(plain.read, None)) == [payload for payload in payloads]
+    for n in range(0, 8000, 7):
+        header, body = mx.unpack(indexed.read_idx(9000 - n))
+        assert body == payloads[n]
+        print(type(body), header.flag, type(header.label), np.asarray(header.label).tolist(), *header[2:])
+    assert mx.unpack(indexed.read())[0].id == n + 1
+    assert (mx.unpack_img(indexed.read_idx(1))[1] == pixels).all()
+    print(type(indexed.keys), indexed.keys[-3:], type(indexed.idx), indexed.idx[8000])
+"""
+
+
+@pytest.mark.peers
+def test_real_mxnet_and_laymap_write_the_same_bytes_and_read_each_other(tmp_path):
+    peer("cv2")
+    real = os.environ.get("LAYMAP_MXNET_PYTHON") or missing("LAYMAP_MXNET_PYTHON")
+    sides = {
+        "ours": (sys.executable, "from laymap.integrations import mxnet as mx"),
+        "real": (real, "from mxnet import recordio as mx"),
+    }
+
+    def run(side, folder, job):
+        python, line = sides[side]
+        (tmp_path / folder).mkdir(exist_ok=True)
+        return subprocess.check_output([python, "-c", SCRIPT.format(line), tmp_path / folder, job])
+
+    assert run("ours", "ours", "write").split()[1:] == run("real", "real", "write").split()[1:]
+    for name in ("plain.rec", "a.idx"):
+        assert (tmp_path / "ours" / name).read_bytes() == (tmp_path / "real" / name).read_bytes()
+    # The last record is a PNG, which depends on OpenCV's version.
+    ours, real = (payloads_of(laymap.open(tmp_path / side / "a.rec")[:-1]) for side in sides)
+    assert ours == real
+    assert run("ours", "real", "read") == run("real", "ours", "read")
+
+
+@pytest.mark.parametrize(
+    ("ending", "published"),
+    [
+        ("", True),
+        ("del out; os._exit(0)", True),
+        ("sys.exit()", True),
+        ("raise RuntimeError", False),
+        ("os.wait() if os.fork() else sys.exit(); os._exit(0)", False),
+    ],
+)
+def test_a_writer_that_is_never_closed_publishes_unless_the_script_fails(
+    tmp_path, ending, published
+):
+    script = f"""
+import os, sys
+from laymap.integrations.mxnet import MXIndexedRecordIO
+out = MXIndexedRecordIO("a.idx", "a.rec", "w")
+out.write_idx(5, b"kept")
+{ending}
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
+    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"] * published
+    if published:
+        assert bytes(laymap.open(tmp_path / "a.rec").by_key(5)) == b"kept"
+
+
+@pytest.mark.parametrize(
+    ("key_type", "keys"), [(int, [3, 1]), (str, ["007", "7"]), (float, [0.5, 2.0])]
+)
+def test_keys_cursor_reset_and_pickling(tmp_path, key_type, keys):
+    files = (tmp_path / "a.idx", tmp_path / "a.rec")
+    with mxnet.MXIndexedRecordIO(*files, "w", key_type) as out:
+        for key, payload in zip(keys, (b"one", b""), strict=True):
+            out.write_idx(key, payload)
+        pytest.raises(laymap.LaymapError, pickle.dumps, out)
+    reader = pickle.loads(pickle.dumps(mxnet.MXIndexedRecordIO(*files, "r", key_type)))
+    assert [reader.read_idx(keys[0]), reader.read(), reader.read()] == [b"one", b"", None]
+    assert reader.keys == keys and reader.idx == out.idx == dict(zip(keys, (0, 12), strict=True))
+    pytest.raises(KeyError, reader.read_idx, key_type(99))
+    reader.reset()
+    assert reader.read() == b"one"
+    reader.close()
+    pytest.raises(laymap.ClosedError, reader.read)
+
+
+def test_pack_gives_the_documented_bytes():
+    packed = mxnet.pack(mxnet.IRHeader(0, [1, 2], 7, 0), b"hi")
+    assert packed.hex() == "02000000000000000700000000000000" + "00" * 8 + "0000803f000000406869"
+    header, body = mxnet.unpack(packed)
+    assert (header.flag, header.label.dtype, header.id, body) == (2, np.float32, 7, b"hi")

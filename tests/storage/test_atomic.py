@@ -1,0 +1,82 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from laymap.storage import Source, publish, publish_folder
+
+
+@pytest.fixture(params=["nameless", "named"], autouse=True)
+def kind_of_draft(request, monkeypatch):
+    if request.param == "named":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+        monkeypatch.setattr(sys, "platform", "darwin")
+
+
+def put(path, data):
+    with publish(path) as file:
+        file.write(data)
+
+
+def test_permissions_are_kept_or_follow_the_umask(tmp_path):
+    before = os.umask(0o027)
+    try:
+        put(tmp_path / "file", b"1")
+    finally:
+        os.umask(before)
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o640
+    (tmp_path / "file").chmod(0o604)
+    put(tmp_path / "file", b"2")
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o604
+
+
+def test_links_are_written_through_and_old_views_stay_valid(tmp_path):
+    put(tmp_path / "file", b"old")
+    (tmp_path / "link").symlink_to("file")
+    old = Source.open(tmp_path / "link").data
+    put(tmp_path / "link", old[:1])
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_bytes() == b"o"
+    assert bytes(old) == b"old"
+
+
+def test_an_exception_publishes_nothing(tmp_path):
+    put(tmp_path / "file", b"old")
+    with pytest.raises(KeyboardInterrupt), publish(tmp_path / "file") as file:
+        file.write(b"new")
+        raise KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt), publish_folder(tmp_path / "folder") as draft:
+        put(f"{draft}/file", b"new")
+        raise KeyboardInterrupt
+    assert os.listdir(tmp_path) == ["file"] and (tmp_path / "file").read_bytes() == b"old"
+
+
+def test_a_replaced_folder_keeps_what_is_not_the_writers(tmp_path):
+    (tmp_path / "model/notes").mkdir(parents=True)
+    for name in ("means", "stale", "notes/stale"):
+        put(tmp_path / "model" / name, b"old")
+    with publish_folder(tmp_path / "model", replaces=["stale"]) as draft:
+        put(f"{draft}/means", b"new")
+    found = {
+        str(p.relative_to(tmp_path)): p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()
+    }
+    assert found == {"model/means": b"new", "model/notes/stale": b"old"}
+
+
+def test_a_full_disk_keeps_the_old_set_and_leaves_no_litter(tmp_path):
+    script = """
+import resource, signal, sys
+from laymap.formats import recordio
+with recordio.Writer("a.rec") as out:
+    out.write(b"old")
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+for size in (6000, 3_000_000):
+    try:
+        with recordio.Writer("a.rec") as out:
+            out.write(bytes(size)), out.write(b"more")
+    except OSError:
+        print([bytes(record) for record in recordio.open("a.rec")])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert output.split() == ["[b'old']"] * 2 and sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]

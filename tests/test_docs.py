@@ -1,0 +1,37 @@
+"""Every Python example of the manual runs, page by page, in an empty folder."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, peer
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HEAVY = r"\b(?:import|from) (torch|torchdata|grain|cv2|pyttb|sparse)\b"
+
+
+def examples(page):
+    return "\n".join(re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text("utf-8")))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.peers] * bool(re.search(HEAVY, code)))
+        for page in PAGES
+        if (code := examples(page))
+    ],
+)
+def test_examples_run_without_a_warning(page, tmp_path):
+    for name in re.findall(HEAVY, examples(page)):
+        peer(name)
+    (tmp_path / "page.py").write_text(examples(page), "utf-8")
+    subprocess.run([sys.executable, "-W", "error", "page.py"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
