@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -36,6 +38,14 @@ def cells(case):
 
 def shares(t, coords, values):
     return np.shares_memory(t.coords, coords) and np.shares_memory(t.values, values)
+
+
+def mapped_file(address):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, stop = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if start <= address < stop:
+            return line.split()[-1]
+    return None
 
 
 def test_dense(twin, cells):
@@ -79,6 +89,8 @@ def test_torch(twin, cells, case, writable):
     theirs = t.to_torch()
     shared = shares(t, theirs._indices().numpy(), theirs._values().numpy())
     assert shared == (writable and case != "empty")
+    if case != "empty" and Path("/proc/self/maps").exists():
+        assert mapped_file(theirs._values().data_ptr()) == str(twin)
     assert theirs.is_coalesced() == (case in ("canonical", "empty"))
     np.testing.assert_array_equal(theirs.mul_(2).to_dense().numpy(), 2 * cells)
     np.testing.assert_array_equal(tensor.open(twin).to_dense(), cells)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from laymap.formats.tensor.coo import Coo
+from laymap.storage.private import writable_views
 
 
 def to_scipy(coo: Coo) -> Any:
@@ -33,10 +34,7 @@ def to_torch(coo: Coo) -> Any:
     import torch
 
     # torch ignores the read-only flag, and its first write to such a page would end the process.
-    coords, values = (
-        torch.from_numpy(array if array.flags.writeable else array.copy())
-        for array in (coo.coords, coo.values)
-    )
+    coords, values = map(torch.from_numpy, writable_views([coo.coords, coo.values]))
     return torch.sparse_coo_tensor(
         coords, values, coo.shape, is_coalesced=coo.is_canonical(), check_invariants=False
     )

@@ -82,7 +82,7 @@ class Tensor(Opened):
         return handover.to_pyttb(self._checked())
 
     def to_torch(self) -> Any:
-        """A sparse COO tensor: over the same memory if opened `writable=True`, else a copy."""
+        """A sparse COO tensor over the twin's pages; writing to it copies only those written."""
         return handover.to_torch(self._checked())
 
     def _checked(self) -> Coo:
