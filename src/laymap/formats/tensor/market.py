@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import attrs
@@ -38,7 +38,12 @@ FIELDS: dict[str, np.dtype[Any] | None] = {
 
 _ORDERS = {"vector": 1, "matrix": 2, "tensor": None}
 _MIRRORS = {"symmetric": np.positive, "skew-symmetric": np.negative, "hermitian": np.conjugate}
-_WORDS = (_ORDERS, ("array", "coordinate", *STORAGES), FIELDS, ("general", *_MIRRORS))
+_WORDS: tuple[Collection[str], ...] = (
+    _ORDERS,
+    ("array", "coordinate", *STORAGES),
+    FIELDS,
+    ("general", *_MIRRORS),
+)
 
 
 class Banner(NamedTuple):
