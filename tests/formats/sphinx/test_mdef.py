@@ -147,6 +147,8 @@ def damaged(tmp_path, field, offset, patch):
     ("field", "offset", "patch", "use", "message"),
     [
         ("phone", 36, b"\xff" * 4, lambda m: m.senones[3], r"phone\[3\] at byte 276.* ssid"),
+        ("phone", 36, b"\xfe\xff\xff\xff", lambda m: m.senones[3], "found -2"),
+        ("phone", 36, b"\x06", lambda m: m.senones[3], "found 6"),
         ("phone", 36, b"\x06", lambda m: m.cd2cisen, "ssid below 6"),
         ("phone", 40, b"\x03", lambda m: m.tmat_id(3), "tmat below 3"),
         ("phone", 44, b"\x04", lambda m: m.phone_id(0, 0, 0, 0), "position below 4"),

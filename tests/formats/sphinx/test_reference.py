@@ -11,7 +11,9 @@ from laymap.formats.sphinx import lookup
 from tests.formats.sphinx.files import contents, real
 from tests.support import expected
 
-EXPECTED = expected("sphinx/expected.json")
+EXPECTED = {
+    name: facts for name, facts in expected("sphinx/expected.json").items() if name != "_about"
+}
 FILES = {
     f"{model}/{name}": facts
     for model, files in EXPECTED.items()
@@ -138,7 +140,6 @@ def test_weights_files_that_agree_are_no_problem(floats_from, tmp_path):
     sphinx.open_model(real(floats_from)).save(tmp_path)
     if floats_from == "tidigits":
         sphinx.open_sendump(tmp_path / "sendump").convert(tmp_path / "mixture_weights")
-        assert all("disagrees" in problem for problem in laymap.check(tmp_path))
     else:
         (tmp_path / "sendump").write_bytes(real("made/tidigits_cont.sendump").read_bytes())
     assert laymap.check(tmp_path) == []

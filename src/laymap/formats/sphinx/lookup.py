@@ -7,7 +7,7 @@ so a large one is searched by sorted keys. Both follow the one order of `_BACK_O
 import bisect
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -49,20 +49,36 @@ class _Answers(Protocol):
     def __getitem__(self, key: int, /) -> int: ...
 
 
-class Finder:
-    """Answers one kind of query. `scalar` holds what a single query needs, free of numpy."""
+Finder: TypeAlias = Callable[[Any, Any, Any, Any], Any]
+"""From base, left, right and position to phone ids."""
 
-    def __init__(self, names: Sequence[Names], one: _Answers, many: Callable[[Ids], Ids]) -> None:
+
+def _finder(names: Sequence[Names], one: _Answers, many: Callable[[Ids], Ids]) -> Finder:
+    """Answer a single query from dicts alone; arrays and rare spellings go to numpy."""
+    n = names[1].count
+    positions, bases, lefts, rights = (
+        {key: place * stride for key, place in level.items()}
+        for level, stride in zip(names, (n**3, n**2, n, 1), strict=True)
+    )
+    arrays = _ArrayFinder(names, many)
+
+    def find(base: Any, left: Any, right: Any, position: Any) -> Any:
+        try:
+            return one[positions[position] + bases[base] + lefts[left] + rights[right]]
+        except (KeyError, TypeError):
+            pass
+        return arrays.find(position, base, left, right)
+
+    return find
+
+
+class _ArrayFinder:
+    """Checks arrays of queries and turns them into keys for `many`."""
+
+    def __init__(self, names: Sequence[Names], many: Callable[[Ids], Ids]) -> None:
         self._names = names
         self._many = many
-        self._n_ciphone = n = names[1].count
-        self.scalar = (
-            *(
-                {key: place * stride for key, place in level.items()}
-                for level, stride in zip(names, (n**3, n**2, n, 1), strict=True)
-            ),
-            one,
-        )
+        self._n_ciphone = names[1].count
 
     def find(self, *query: Any) -> Any:
         """Look up broadcast positions, bases, lefts and rights."""
@@ -113,10 +129,10 @@ class Triphones:
     def finder(self, *, nearest: bool) -> Finder:
         if self._phones.n_ciphone > MAX_TABULATED_PHONES:
             search = _Search(self._phones, nearest)
-            return Finder(self._names, search, search.many)
+            return _finder(self._names, search, search.many)
         table = self._exact_table
         answers = (_backed_off(table, self._phones.sil) if nearest else table).reshape(-1)
-        return Finder(self._names, answers.data, answers.take)
+        return _finder(self._names, answers.data, answers.take)
 
     @functools.cached_property
     def _exact_table(self) -> Ids:

@@ -116,23 +116,11 @@ class Mdef(Opened):
         `position` is a letter of "ibes" or its index. As in the decoder, a filler context counts
         as silence, and a context of -1 or None asks for the base phone.
         """
-        finder = self._exact
-        positions, bases, lefts, rights, answers = finder.scalar
-        try:
-            return answers[positions[position] + bases[base] + lefts[left] + rights[right]]
-        except (KeyError, TypeError):
-            pass
-        return finder.find(position, base, left, right)
+        return self._exact(base, left, right, position)
 
     def nearest_phone_id(self, base: Any, left: Any, right: Any, position: Any) -> Any:
         """Like `phone_id`, but backs off as the decoder does, at last to the base phone."""
-        finder = self._nearest
-        positions, bases, lefts, rights, answers = finder.scalar
-        try:
-            return answers[positions[position] + bases[base] + lefts[left] + rights[right]]
-        except (KeyError, TypeError):
-            pass
-        return finder.find(position, base, left, right)
+        return self._nearest(base, left, right, position)
 
     def triphone(self, phone_ids: ArrayLike) -> Triphone:
         """The base, left, right and position of phones: the reverse of `phone_id`."""

@@ -29,7 +29,7 @@ class Model(Opened):
         self._files = files
         self.path = folder
         self.kind = cast(str, files.kind())
-        """"continuous", "semi-continuous", "ptm", or "general" for a model with a `senmgau`."""
+        """One of continuous, semi-continuous, ptm, and general (a model with a `senmgau`)."""
         self.mdef = cast(Mdef, files.mdef)
         self.means = files.s3["means"].streams
         """For each stream, a view of shape (codebook, density, dimension)."""

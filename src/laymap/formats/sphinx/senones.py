@@ -17,21 +17,33 @@ class Senones(LazyArray):
 
     def __init__(self, phones: Phones) -> None:
         self._phones = phones
-        self.shape = (phones.tables.n_phone, phones.tables.n_emit_state)
-        self.dtype = phones.tables.sseq.dtype.newbyteorder("=")
+        tables = phones.tables
+        self._ssid, self._sseq, self._n_sen = tables.ssid, np.asarray(tables.sseq), tables.n_sen
+        self.shape = (tables.n_phone, tables.n_emit_state)
+        self.dtype = self._sseq.dtype.newbyteorder("=")
+
+    def __getitem__(self, index: Any) -> Any:
+        # One sound phone, as a look-up gives it, is worth sparing the machinery for arrays.
+        if type(index) is int and 0 <= index < self.shape[0]:
+            width = self.shape[1]
+            start = self._ssid.item(index) * width
+            senones = self._sseq[start : start + width].astype(self.dtype)
+            if start >= 0 and senones.size and max(senones.tolist()) < self._n_sen:
+                return read_only(senones)
+        return super().__getitem__(index)
 
     def _decode(self, ids: NDArray[np.intp]) -> NDArray[Any]:
         senones = self._phones.senones(ids).values
         return senones.astype(self.dtype, copy=False).reshape(-1, self.shape[1])
 
 
-class VaryingSenones(Senones):
+class VaryingSenones(LazyArray):
     """Senone ids by phone, where state counts vary: an array for one phone, a list for several."""
 
     def __init__(self, phones: Phones) -> None:
-        super().__init__(phones)
-        self._senone_dtype = self.dtype
-        self.shape, self.dtype = self.shape[:1], np.dtype(object)
+        self._phones = phones
+        self._senone_dtype = phones.tables.sseq.dtype.newbyteorder("=")
+        self.shape, self.dtype = (phones.tables.n_phone,), np.dtype(object)
 
     def _decode(self, ids: NDArray[np.intp]) -> NDArray[Any]:
         rows = self._phones.senones(ids).split()
