@@ -102,7 +102,7 @@ def interleave(
             seconds[name].append(elapsed / units)
             digests[name] = digest(result) if digest else None
             del result
-        if any(found != digests[OURS] for found in digests.values()):
+        if any(found != digests[name] for found in digests.values()):
             raise AssertionError(f"{work}: the sides disagree: {digests}")
     return Timings(work, seconds)
 

@@ -23,5 +23,7 @@ class Sample:
     By default a cut file may open only if it gives the same values."""
     view_type: type | None = None
     """By default `numpy.memmap`."""
+    has_structure: bool = True
+    """False if any bytes of the right length are a valid file."""
     detected: bool = True
     """Whether `laymap.open` and the command line know it with no options."""

@@ -132,7 +132,7 @@ def test_a_mutated_file_gives_a_result_or_our_own_error(sample, path):
             if sample.detected:
                 laymap.check(path)
         file.write_bytes(content)
-    assert "refused" in outcomes
+    assert ("refused" in outcomes) == sample.has_structure
 
 
 def test_pickles_are_small_and_work_under_spawn(sample, path, spawned):
@@ -149,15 +149,17 @@ def test_a_pickle_refuses_a_file_that_changed(sample, path):
             pickle.loads(pickled)
 
 
-def test_writable_views_leave_the_file_alone_and_edits_are_not_lost_in_a_pickle(sample, path):
+@pytest.mark.parametrize("mmap", [True, False])
+def test_edits_leave_the_file_alone_and_are_not_lost_in_a_pickle(sample, tmp_path, mmap):
+    path = sample.build(tmp_path, sample.orders[-1])
     before = {file: file.read_bytes() for file in files_of(sample, path)}
-    opened = sample.open(path, writable=True)
+    opened = sample.open(path, mmap=mmap, writable=True)
     assert plain(sample.values(pickle.loads(pickle.dumps(opened)))) == read(sample, path)
     views = sample.views(opened)
     for view in views:
         view[...] = np.zeros_like(view)
     assert {file: file.read_bytes() for file in before} == before
-    if views:
+    if plain(sample.values(opened)) != read(sample, path):
         with pytest.raises(laymap.LaymapError, match="changed in memory"):
             pickle.dumps(opened)
 

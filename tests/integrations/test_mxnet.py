@@ -33,11 +33,11 @@ if sys.argv[2] == "write":
     plain.close(), indexed.close()
 else:
     plain, indexed = mx.MXRecordIO("plain.rec", "r"), mx.MXIndexedRecordIO("a.idx", "a.rec", "r")
-    assert list(iter(plain.read, None)) == [payload for payload in payloads]
+    assert list(iter(plain.read, None)) == payloads
     for n in range(0, 8000, 7):
         header, body = mx.unpack(indexed.read_idx(9000 - n))
         assert body == payloads[n]
-        print(type(body), header.flag, type(header.label), np.asarray(header.label).tolist(), *header[2:])
+        print(type(body), header.flag, type(header.label), np.ravel(header[1]).tolist(), *header[2:])
     assert mx.unpack(indexed.read())[0].id == n + 1
     assert (mx.unpack_img(indexed.read_idx(1))[1] == pixels).all()
     print(type(indexed.keys), indexed.keys[-3:], type(indexed.idx), indexed.idx[8000])

@@ -3,14 +3,14 @@
 import importlib
 import sys
 
+from laymap.errors import LaymapError, printable
+
 COMMANDS = ("info", "check", "convert", "bench", "index", "repair", "pack", "extract", "cache")
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command, and exit with 0, 1 for bad data or 2 for bad usage."""
     import typer
-
-    from laymap.errors import LaymapError, printable
 
     arguments = sys.argv[1:] if arguments is None else arguments
     app = typer.Typer(
@@ -25,12 +25,14 @@ def main(arguments: list[str] | None = None) -> None:
         app.command(name)(getattr(importlib.import_module(f"laymap.cli.{name}"), name))
     try:
         app(arguments, prog_name="laymap")
-    except (LaymapError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename is not None
-        message = (
-            f"{error.filename}: {error.strerror}"
-            if isinstance(error, OSError) and named
-            else str(error)
-        )
-        print(f"laymap: {printable(message)}", file=sys.stderr)
-        sys.exit(1)
+    except LaymapError as error:
+        _stop(1, str(error))
+    except OSError as error:
+        _stop(1, f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except ValueError as error:  # Bad data is a LaymapError, so this is a bad option.
+        _stop(2, str(error))
+
+
+def _stop(code: int, message: str) -> None:
+    print(f"laymap: {printable(message)}", file=sys.stderr)
+    sys.exit(code)

@@ -17,9 +17,10 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Verify a file in depth. Lists every problem, and exits with 1 if there is any."""
-    chosen = keywords(options, function_named(detect(path)[0].opener)) if options else {}
+    found, target = detect(path) if options else (None, path)
+    chosen = keywords(options, function_named(found.opener)) if found else {}
     with progress("Checking"):
-        problems = laymap.check(path, **chosen)
+        problems = laymap.check(target, **chosen)
     if as_json:
         print_json({"path": path, "problems": problems})
     else:

@@ -9,7 +9,6 @@ import typer
 
 from laymap.cli.display import print_facts, print_json, progress
 from laymap.cli.options import AsJson, Force, OpenerOptions, keywords, refuse_overwrite
-from laymap.errors import LaymapError
 from laymap.formats.detection import detect, function_named
 
 
@@ -49,12 +48,7 @@ def convert(
             orientation=orientation,
             sum_duplicates=sum_duplicates or None,
         )
-        try:
-            write(target, **chosen)
-        except LaymapError:
-            raise
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from error
+        write(target, **chosen)
     (print_json if as_json else print_facts)({"read": source, "written": str(target)})
 
 

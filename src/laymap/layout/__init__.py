@@ -7,7 +7,7 @@ from laymap.layout.declaration import dtype_of, given, given_order, struct_of
 from laymap.layout.expressions import HERE, REMAINING, call, start_of
 from laymap.layout.field import Field, declare
 from laymap.layout.lazy import LazyArray, checked_ids
-from laymap.layout.lines import line, line_number, text_lines
+from laymap.layout.lines import line, line_number, text_lines, text_start
 from laymap.layout.opened import Opened, byte_map
 from laymap.layout.order import ByteOrder, native
 from laymap.layout.reading import Reader
@@ -81,6 +81,7 @@ __all__ = [
     "terminated",
     "text",
     "text_lines",
+    "text_start",
     "u8",
     "u16",
     "u32",

@@ -25,7 +25,7 @@ class Source:
     lets a pipe be sniffed and then opened.
     """
 
-    __slots__ = ("buffer", "data", "mapped", "path", "size", "stamp", "writable")
+    __slots__ = ("_swapped", "buffer", "data", "mapped", "path", "size", "stamp", "writable")
 
     def __init__(self, path: str, data: Bytes, stamp: Stamp) -> None:
         self.path = path
@@ -35,6 +35,7 @@ class Source:
         self.buffer = data.data
         self.mapped = isinstance(data, np.memmap)
         self.writable: bool = data.flags.writeable
+        self._swapped: list[tuple[NDArray[Any], NDArray[Any]]] = []
 
     @classmethod
     def open(cls, path: StrPath, *, mmap: bool = True, writable: bool = False) -> "Source":
@@ -73,10 +74,13 @@ class Source:
             view.__array_finalize__(self.data)
             return view
         view = np.ndarray(shape, dtype, self.data, offset)
-        if not dtype.isnative:
-            view = view.astype(dtype.newbyteorder("="))
-            view.flags.writeable = self.writable
-        return view
+        if dtype.isnative:
+            return view
+        swapped = view.astype(dtype.newbyteorder("="))
+        swapped.flags.writeable = self.writable
+        if self.writable:
+            self._swapped.append((view, swapped))
+        return swapped
 
     def equals_file(self) -> bool:
         """Whether opening the path again would give these bytes, short of a change on disk."""
@@ -84,6 +88,8 @@ class Source:
             return False
         if not self.writable:
             return True
+        if any(view.tobytes() != copy.astype(view.dtype).tobytes() for view, copy in self._swapped):
+            return False
         file = File(self.path)
         return file.stamp.size == self.size and all(
             self.read(start, _COMPARED_BYTES)

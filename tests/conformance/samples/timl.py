@@ -27,4 +27,6 @@ def views(states):
     return [view for column in values(states).values() for view in column if view is not None]
 
 
-SAMPLES = [Sample("TIML states", build, values, views, open_sample, detected=False)]
+SAMPLES = [
+    Sample("TIML states", build, values, views, open_sample, has_structure=False, detected=False)
+]

@@ -1,0 +1,117 @@
+"""Random reads of data that is only on the disk."""
+
+import ctypes
+import gc
+import mmap
+import os
+import statistics
+import struct
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import OURS, interleave
+from benchmarks.records.stores import BATCH, open_array_record
+from benchmarks.records.warm import Draws, checksum
+from laymap import Sampler
+from laymap.formats import recordio
+
+PLAIN = "plain numpy.memmap"
+AHEAD = "laymap batches"
+
+
+def evict(path):
+    """Drop a file from the page cache, and confirm that no page of it is left."""
+    with open(path, "rb") as file:
+        for _ in range(20):  # Pages that are still being read cannot go yet.
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            data = np.memmap(file, mode="r")
+            resident = np.zeros(-(-len(data) // mmap.PAGESIZE), np.uint8)
+            failed = ctypes.CDLL(None).mincore(
+                data.ctypes, ctypes.c_size_t(len(data)), resident.ctypes
+            )
+            if not failed and not (resident & 1).any():
+                return
+    raise AssertionError(f"{path} stays in the page cache")
+
+
+def bytes_read():
+    lines = Path("/proc/self/io").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("read_bytes"))
+
+
+def open_plain(path, offsets):
+    """What a user would write: slices of a mapping, with no hints and no checks."""
+    data, unpack = np.asarray(np.memmap(path, mode="r")).data, struct.Struct("<I").unpack_from
+
+    def read(positions):
+        return [
+            data[at + 8 : at + 8 + unpack(data, at + 4)[0]] for at in offsets[positions].tolist()
+        ]
+
+    return read
+
+
+def run(folder, size, mxnet):
+    path, target = folder / "a.rec", size.column
+    offsets = np.array(recordio.open(path).offsets)
+    draws, opened, fetched = Draws(size.count, batches=6), [], {}
+    openers = {
+        OURS: lambda: recordio.open(path).batch,
+        AHEAD: lambda: recordio.open(path).batches,
+        PLAIN: lambda: open_plain(path, offsets),
+        "array-record": lambda: open_array_record(folder).read,
+        "array-record, threads": lambda: open_array_record(folder, "readahead_buffer_size:0").read,
+        "MXNet": lambda: None,
+    }
+
+    def make_cold(name):
+        opened.clear()
+        gc.collect()
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join(1)
+        evict(folder / "a.array_record" if "array-record" in name else path)
+        opened.append(openers[name]())
+
+    def side(name):
+        def read():
+            before = bytes_read()
+            batches = opened[0](draws.lists) if name == AHEAD else map(opened[0], draws.lists)
+            total = sum(map(checksum, batches))
+            fetched.setdefault(name, []).append((bytes_read() - before) / draws.units)
+            return total
+
+        return read
+
+    def note(*names):
+        return "KB read per record: " + " and ".join(
+            f"{statistics.median(fetched[name]) / 1000:,.1f}" for name in names
+        )
+
+    sides = {name: side(name) for name in openers if name != "MXNet"}
+    if target == 1:
+        sides["MXNet"] = lambda: mxnet("read", path, draws.lists, True)
+    timed = draws.time(
+        f"cold `batch` of {BATCH}, {size.name}", sides, before_side=make_cold, rounds=11
+    )
+    peers = ("array-record", "array-record, threads")
+    yield timed.row(*peers, floor=(1.4, 1, 1)[target], goal=2, note=note(OURS, peers[0]))
+    yield timed.row(
+        *peers, ours=AHEAD, work=f"cold `batches`, {size.name}", floor=(1.8, 1.3, 1)[target], goal=2
+    )
+    yield timed.row(
+        PLAIN, floor=(5, 10, 3)[target], goal=(10, 20, 5)[target], note=note(OURS, PLAIN)
+    )
+    if target == 1:
+        yield timed.row("MXNet", floor=5, goal=10)
+
+    epoch = list(Sampler(size.count, BATCH).arrays())
+    sides = {
+        name: lambda: sum(checksum(opened[0](batch)) for batch in epoch) for name in (OURS, PLAIN)
+    }
+    work = f"cold shuffled epoch that fits in memory, {size.name}"
+    yield interleave(
+        work, sides, rounds=5, units=size.count, digest=int, before_side=make_cold
+    ).row(floor=1)

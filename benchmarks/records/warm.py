@@ -1,0 +1,120 @@
+"""Random reads of data that is in the page cache."""
+
+import collections
+import zlib
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.harness import OURS, interleave
+from benchmarks.records.stores import BATCH, open_array_record, open_arrow, open_bagz, open_lmdb
+from laymap.formats import recordio
+
+PEERS = ("bagz", "lmdb", "pyarrow", "array-record")
+IN_MEMORY = "list of bytes"
+
+
+def checksum(payloads):
+    return payloads if isinstance(payloads, int) else sum(map(zlib.crc32, payloads))
+
+
+class Draws:
+    """Fresh random batches for each round, in the forms that the sides take best."""
+
+    def __init__(self, count, batches=40, size=BATCH):
+        self.chance, self.count, self.shape = np.random.default_rng(1), count, (batches, size)
+        self.units = batches * size
+        self.draw()
+
+    def draw(self):
+        self.arrays = list(self.chance.integers(self.count, size=self.shape))
+        self.lists = [positions.tolist() for positions in self.arrays]
+
+    def each(self, read, form="lists"):
+        """A side that reads every batch, and keeps only the last, as a training loop does."""
+        return lambda: collections.deque(map(read, getattr(self, form)), maxlen=1)[0]
+
+    def time(self, work, sides, digest=checksum, **options):
+        return interleave(
+            work, sides, units=self.units, digest=digest, before_round=self.draw, **options
+        )
+
+
+def run(folder, size, mxnet):
+    for file in folder.iterdir():  # In order, which fills the cache as a copy or download does.
+        with file.open("rb", buffering=0) as stream:
+            while stream.read(1 << 20):
+                pass
+    records, column = recordio.open(folder / "a.rec"), open_arrow(folder)
+    bag, array_record = open_bagz(folder), open_array_record(folder)
+    loaded = [record.tobytes() for record in records]
+    draws, target = Draws(len(records)), size.column
+    with open_lmdb(folder) as lookup:
+        # Fill every side's page tables.
+        for start in range(0, len(records), 1024):
+            part = np.arange(start, min(start + 1024, len(records)))
+            checksum(lookup(part.tolist())), column.take(part), bag.read_indices(part)
+        batch_sides = {
+            OURS: (records.batch, "arrays"),
+            "laymap, given lists": (records.batch, "lists"),
+            "bagz": (bag.read_indices, "arrays"),
+            "lmdb": (lambda at: list(lookup(at)), "lists"),
+            "pyarrow": (lambda at: column.take(at).to_pylist(), "arrays"),
+            "array-record": (array_record.read, "lists"),
+            IN_MEMORY: (lambda at: [loaded[n] for n in at], "lists"),
+        }
+        sides = {name: draws.each(*side) for name, side in batch_sides.items()}
+        sides["MXNet"] = lambda: mxnet("read", folder / "a.rec", draws.lists, False)
+        timed = draws.time(f"warm batch of {BATCH}, {size.name}", sides, rounds=15)
+        yield timed.row(*PEERS, floor=(0.5, 2.5, 2.5)[target], goal=(2, 4, 4)[target])
+        yield timed.row(
+            *PEERS, ours="laymap, given lists", work=f"{timed.work}, positions in a list"
+        )
+        if target == 1:
+            yield timed.row("MXNet", floor=20, goal=40)
+
+        singles = {
+            OURS: lambda at: [records[n] for n in at],
+            "bagz": lambda at: [bag[n] for n in at],
+            "lmdb": lambda at: list(lookup(at)),
+            "pyarrow": lambda at: [column[n].as_py() for n in at],
+            "array-record": lambda at: [array_record.read([n])[0] for n in at],
+        }
+        single_sides = {name: draws.each(read) for name, read in singles.items()}
+        timed = draws.time(
+            f"warm single record, {size.name}", single_sides | {"MXNet": sides["MXNet"]}, rounds=15
+        )
+        yield timed.row(*PEERS, floor=(0.7, 1, 1.1)[target], goal=2)
+        if target == 1:
+            yield timed.row("MXNet", floor=8, goal=15)
+
+        consumed = {
+            name: draws.each(
+                lambda at, read=batch_sides[name][0]: checksum(read(at)), batch_sides[name][1]
+            )
+            for name in (OURS, IN_MEMORY)
+        }
+        timed = draws.time(f"warm batch, every byte consumed, {size.name}", consumed, rounds=15)
+        yield timed.row(floor=(0.8, 0.9, 0.9)[target], goal=1)
+
+    gathers = {
+        OURS: draws.each(lambda at: records.gather(at)[0], "arrays"),
+        "pyarrow take": draws.each(lambda at: column.take(at).buffers()[2], "arrays"),
+    }
+    yield draws.time(
+        f"`gather` of {BATCH}, {size.name}", gathers, lambda data: zlib.crc32(pa.py_buffer(data))
+    ).row()
+    part = len(records) // 10
+    scans = {
+        OURS: lambda: checksum(records[:part]),
+        "bagz": lambda: checksum(bag[:part].read()),
+        "pyarrow": lambda: checksum(column[:part].to_pylist()),
+    }
+    yield interleave(
+        f"scan in order, consumed, {size.name}", scans, units=part, digest=checksum
+    ).row()
+    for batch_size in (1, 8, 4096) if target < 2 else (8,):
+        draws = Draws(len(records), 4096 // batch_size * 2, batch_size)
+        form = "arrays" if batch_size > BATCH else "lists"
+        sides = {name: draws.each(batch_sides[name][0], form) for name in (OURS, "bagz", "pyarrow")}
+        yield draws.time(f"warm batch of {batch_size:,}, {size.name}", sides).row()
