@@ -156,10 +156,11 @@ def test_edits_leave_the_file_alone_and_are_not_lost_in_a_pickle(sample, tmp_pat
     opened = sample.open(path, mmap=mmap, writable=True)
     assert plain(sample.values(pickle.loads(pickle.dumps(opened)))) == read(sample, path)
     views = sample.views(opened)
+    has_content = any(any(view.tobytes()) for view in views)
     for view in views:
         view[...] = np.zeros_like(view)
     assert {file: file.read_bytes() for file in before} == before
-    if plain(sample.values(opened)) != read(sample, path):
+    if has_content and (mmap or np.memmap is (sample.view_type or np.memmap)):  # Else: copies.
         with pytest.raises(laymap.LaymapError, match="changed in memory"):
             pickle.dumps(opened)
 

@@ -46,7 +46,7 @@ class Format(NamedTuple):
 
 
 def _is_safetensors(probe: Probe) -> bool:
-    return probe.head[8:9] == b"{" and probe.head[4:8] == bytes(4)
+    return probe.head[8:].lstrip().startswith(b"{") and probe.head[4:8] == bytes(4)
 
 
 def _is_sendump(probe: Probe) -> bool:
@@ -58,9 +58,9 @@ def _is_tensor_text(probe: Probe) -> bool:
     return (
         probe.head.startswith(b"\x1f\x8b")
         or probe.first_line(b"").lower().startswith(b"%%matrixmarket")
-        or bool(re.search(rb"(?i)\bsparse tensor of size\b", probe.head))
+        or bool(re.search(rb"(?i)\bsparse\W+tensor\W+of\W+size\b", probe.head))
         or bool(
-            re.fullmatch(rb"(?i)(sp)?tensor|matrix|\d+(\s[-+.\w\s]*)?", probe.first_line(b"#%"))
+            re.fullmatch(rb"(?i)(sp|k)?tensor|matrix|\d+(\s[-+.\w\s]*)?", probe.first_line(b"#%;"))
         )
     )
 
@@ -94,7 +94,7 @@ FORMATS = (
     ),
     Format("NNTrainer model", "nntrainer:open", lambda p: p.first_line(b"#;").startswith(b"[")),
     Format(
-        "sparse tensor", "tensor:open", lambda p: not p.named(".idx", ".lst") and _is_tensor_text(p)
+        "sparse tensor", "tensor:open", lambda p: not p.named(".idx", ".lst", "mllr_matrices") and _is_tensor_text(p)
     ),
     Format(
         "Sphinx model",

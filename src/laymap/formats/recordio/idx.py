@@ -69,9 +69,10 @@ def parse_index(source: Source, key_type: type | None = None) -> Listing:
 
 def _listing(source: Source, key_type: type, delimiter: str | None) -> Listing:
     lines = resolve(TextIndex, source, key_type=key_type, delimiter=delimiter).entries
-    blocks = [np.empty(0, lines.columns), *lines.blocks()]
+    blocks = list(lines.column_blocks())
     keys, offsets = (
-        np.concatenate([block[name] for block in blocks]) for name in ("key", "offset")
+        np.concatenate([np.empty(0, lines.columns[name]), *(block[name] for block in blocks)])
+        for name in ("key", "offset")
     )
     return Listing(keys, offsets.view(np.int64), lines)
 
