@@ -172,6 +172,7 @@ def test_views_outlive_close(sample, path):
     with pytest.raises(laymap.ClosedError):
         sample.values(opened)
     opened.close()
+    assert repr(opened)
     del opened
     gc.collect()
     assert plain(views) == before

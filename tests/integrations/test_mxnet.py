@@ -37,7 +37,8 @@ else:
     for n in range(0, 8000, 7):
         header, body = mx.unpack(indexed.read_idx(9000 - n))
         assert body == payloads[n]
-        print(type(body), header.flag, type(header.label), np.ravel(header[1]).tolist(), *header[2:])
+        print(type(body), header.flag, type(header.label), [*map(float, np.ravel(header[1]))])
+        print(*header[2:])
     assert mx.unpack(indexed.read())[0].id == n + 1
     assert (mx.unpack_img(indexed.read_idx(1))[1] == pixels).all()
     print(type(indexed.keys), indexed.keys[-3:], type(indexed.idx), indexed.idx[8000])

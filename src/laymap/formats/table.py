@@ -94,7 +94,9 @@ FORMATS = (
     ),
     Format("NNTrainer model", "nntrainer:open", lambda p: p.first_line(b"#;").startswith(b"[")),
     Format(
-        "sparse tensor", "tensor:open", lambda p: not p.named(".idx", ".lst", "mllr_matrices") and _is_tensor_text(p)
+        "sparse tensor",
+        "tensor:open",
+        lambda p: not p.named(".idx", ".lst", "mllr_matrices") and _is_tensor_text(p),
     ),
     Format(
         "Sphinx model",

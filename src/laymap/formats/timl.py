@@ -148,9 +148,7 @@ class States(Opened, Sequence[State]):
         ]
         return {"byte_order": self._file.byte_order.name.lower(), "layers": rows}
 
-    def __repr__(self) -> str:
-        if "_file" not in vars(self):
-            return "<closed TIML states>"
+    def _description(self) -> str:
         return f"<TIML states {self._reopen.args[0]!r}: {len(self):,} layers>"
 
 

@@ -2,13 +2,13 @@
 
 from laymap.layout.arrays import REST, array
 from laymap.layout.bytemap import Extent
-from laymap.layout.classes import layout, load, resolve, save, write
+from laymap.layout.classes import layout, load, replaced, resolve, save, write
 from laymap.layout.declaration import dtype_of, given, given_order, struct_of
 from laymap.layout.expressions import HERE, REMAINING, call, start_of
 from laymap.layout.field import Field, declare
 from laymap.layout.lazy import LazyArray, checked_ids
 from laymap.layout.lines import line, line_number, text_lines, text_start
-from laymap.layout.opened import Opened, byte_map
+from laymap.layout.opened import Opened, byte_map, parts_of
 from laymap.layout.order import ByteOrder, native
 from laymap.layout.reading import Reader
 from laymap.layout.rows import Rows, format_rows, rows
@@ -71,8 +71,10 @@ __all__ = [
     "magic",
     "native",
     "nested",
+    "parts_of",
     "raw",
     "repeat",
+    "replaced",
     "resolve",
     "rows",
     "save",

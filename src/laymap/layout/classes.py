@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
-from typing import Any, BinaryIO, TypeVar, dataclass_transform, overload
+from typing import Any, BinaryIO, TypeVar, cast, dataclass_transform, overload
 
 import attrs
 import numpy as np
@@ -42,7 +42,7 @@ def layout(cls: Any = None, /, *, byte_order: ByteOrder | str | None = None) -> 
     inherited = next((declaration_of(base) for base in cls.__mro__[1:] if is_layout(base)), None)
     own = _own_fields(cls)
     for name, field in own.items():
-        setattr(cls, name, attrs.field(default=MISSING, repr=_brief, metadata={"field": field}))
+        setattr(cls, name, attrs.field(default=MISSING, metadata={"field": field}))
     cls.__layout__ = Declaration(
         cls,
         {**(inherited.fields if inherited else {}), **own},
@@ -53,7 +53,8 @@ def layout(cls: Any = None, /, *, byte_order: ByteOrder | str | None = None) -> 
     for name in _BORROWED:
         if not hasattr(cls, name):
             setattr(cls, name, vars(Opened)[name])
-    return attrs.frozen(cls, slots=False, eq=False, auto_attribs=False)
+    cls.__repr__ = vars(cls).get("__repr__", _describe)
+    return attrs.frozen(cls, slots=False, eq=False, repr=False, auto_attribs=False)
 
 
 def _own_fields(cls: type) -> dict[str, Field]:
@@ -71,6 +72,12 @@ def _own_fields(cls: type) -> dict[str, Field]:
     return fields
 
 
+def _describe(value: Any) -> str:
+    names = declaration_of(type(value)).fields
+    shown = (f"{name}={_brief(getattr(value, name))}" for name in names)
+    return f"{type(value).__name__}({'closed' if '_closed' in vars(value) else ', '.join(shown)})"
+
+
 def _brief(value: object) -> str:
     """Describe a value without touching its pages."""
     if isinstance(value, np.ndarray):
@@ -83,6 +90,11 @@ def _reduce(value: Any, protocol: int) -> Any:
     if "_parts" in vars(value):
         return Opened.__reduce__(value)
     return type(value), attrs.astuple(value, recurse=False)
+
+
+def replaced(value: T, **changes: Any) -> T:
+    """A layout value with some fields changed, to save."""
+    return cast(T, attrs.evolve(cast(Any, value), **changes))
 
 
 def resolve(cls: type[T], source: Source, /, **given: Any) -> T:

@@ -56,6 +56,15 @@ class Opened:
         vars(self).clear()
         vars(self)["_closed"] = True
 
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__}, closed>" if "_closed" in vars(self) else self._description()
+        )
+
+    def _description(self) -> str:
+        """The `repr` of the object while it is open."""
+        return f"<{type(self).__name__} {self._reopen.args[0]!r}>"
+
     def __enter__(self) -> Self:
         return self
 

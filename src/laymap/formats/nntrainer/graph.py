@@ -118,9 +118,7 @@ class Graph(Opened):
             "layers": rows,
         }
 
-    def __repr__(self) -> str:
-        if "path" not in vars(self):
-            return "<closed NNTrainer graph>"
+    def _description(self) -> str:
         return f"<NNTrainer graph {self.path!r}: {len(self.layers):,} layers>"
 
 

@@ -109,9 +109,7 @@ class Model(Opened):
                 if any(first.tobytes() != second.tobytes() for first, second in pairs):
                     yield FormatError(f"differs from {original}", path=self.path, field=name)
 
-    def __repr__(self) -> str:
-        if "path" not in vars(self):
-            return "<closed NNTrainer model>"
+    def _description(self) -> str:
         return f"<NNTrainer model {self.path!r}: {len(self.weights):,} weights>"
 
 

@@ -69,11 +69,8 @@ def parse_index(source: Source, key_type: type | None = None) -> Listing:
 
 def _listing(source: Source, key_type: type, delimiter: str | None) -> Listing:
     lines = resolve(TextIndex, source, key_type=key_type, delimiter=delimiter).entries
-    blocks = list(lines.column_blocks())
-    keys, offsets = (
-        np.concatenate([np.empty(0, lines.columns[name]), *(block[name] for block in blocks)])
-        for name in ("key", "offset")
-    )
+    empty = [np.empty(0, key_type), np.empty(0, np.uint64)]
+    keys, offsets = map(np.concatenate, zip(empty, *lines.column_blocks(), strict=True))
     return Listing(keys, offsets.view(np.int64), lines)
 
 

@@ -76,7 +76,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         except FormatError:  # Give the sound records before the damage first.
             return map(self._item, range(len(self))[start : start + count])
 
-    def __repr__(self) -> str:
+    def _description(self) -> str:
         # Grain compares this in checkpoints, so it holds nothing that depends on the mount point.
         first, *others = map(os.path.basename, self.paths)
         more = f" and {len(others):,} more" if others else ""

@@ -5,9 +5,8 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
-import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +14,6 @@ from laymap.errors import FormatError
 from laymap.layout import byte_map
 from laymap.storage import Source, StrPath
 
-T = TypeVar("T")
 Array = TypeVar("Array", bound=NDArray[Any])
 
 _BLOCK_ELEMENTS = 1 << 18
@@ -37,11 +35,6 @@ def reopener(opener: Callable[..., Any], source: Source, **options: Any) -> func
     return functools.partial(
         opener, source.path, mmap=source.mapped, writable=source.writable, **options
     )
-
-
-def replaced(stored: T, **changes: Any) -> T:
-    """A layout value with some fields changed."""
-    return cast(T, attrs.evolve(cast(Any, stored), **changes))
 
 
 def read_only(array: Array) -> Array:

@@ -13,7 +13,6 @@ from laymap.formats.sphinx.common import (
     faults,
     open_source,
     reopener,
-    replaced,
 )
 from laymap.layout import (
     ByteOrder,
@@ -23,6 +22,7 @@ from laymap.layout import (
     call,
     given,
     layout,
+    replaced,
     resolve,
     save,
     u32,
@@ -83,9 +83,7 @@ class Features(Opened):
         for index, found in faults(self.frames, np.isfinite):
             yield error_in(self.stored, "frames", index, expected="finite values", found=found)
 
-    def __repr__(self) -> str:
-        if "stored" not in vars(self):
-            return "<Features, closed>"
+    def _description(self) -> str:
         return f"<Features {self.path!r}: {len(self):,} frames of {self.stored.width}>"
 
 

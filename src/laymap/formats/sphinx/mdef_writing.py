@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, LimitError
-from laymap.formats.sphinx.common import refuse, replaced, row_blocks
+from laymap.formats.sphinx.common import refuse, row_blocks
 from laymap.formats.sphinx.mdef_binary import POSITIONS, BinaryMdef, PhoneEntry
 from laymap.formats.sphinx.mdef_text import ATTRIBUTES, COUNT_RANGES, VERSION, TextMdef
 from laymap.formats.sphinx.phones import Phones, Tables
 from laymap.formats.sphinx.tree import LEVELS
-from laymap.layout import ByteOrder, Rows, dtype_of, encode
+from laymap.layout import ByteOrder, Rows, dtype_of, encode, replaced
 
 MAX_BINARY_SENONES = 32_766
 MAX_BINARY_SEQUENCES = 65_535

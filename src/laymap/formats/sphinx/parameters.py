@@ -16,7 +16,6 @@ from laymap.formats.sphinx.common import (
     open_source,
     refuse,
     reopener,
-    replaced,
 )
 from laymap.formats.sphinx.probabilities import (
     Normalised,
@@ -34,7 +33,7 @@ from laymap.formats.sphinx.s3 import (
     with_checksum,
 )
 from laymap.formats.sphinx.sendump_layout import plain_sendump
-from laymap.layout import ByteOrder, LazyArray, Opened, resolve, save
+from laymap.layout import ByteOrder, LazyArray, Opened, replaced, resolve, save
 from laymap.storage import Source, StrPath
 
 
@@ -140,9 +139,7 @@ class Parameters(Opened):
             )
         yield from self.value_problems()
 
-    def __repr__(self) -> str:
-        if "stored" not in vars(self):
-            return "<Parameters, closed>"
+    def _description(self) -> str:
         return f"<Parameters {self.path!r}: {self.kind}, {self.summary()['shape']}>"
 
 

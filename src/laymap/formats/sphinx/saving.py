@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import faults, replaced, row_blocks
+from laymap.formats.sphinx.common import faults, row_blocks
 from laymap.formats.sphinx.folder import NAMES, Files
 from laymap.formats.sphinx.mdef import Mdef
 from laymap.formats.sphinx.mdef_binary import BinaryMdef
@@ -18,8 +18,7 @@ from laymap.formats.sphinx.probabilities import COST_STEP, weight_costs
 from laymap.formats.sphinx.s3 import S3, with_checksum
 from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.sendump_layout import StoredSendump, plain_sendump
-from laymap.layout import ByteOrder, LazyArray, save
-from laymap.layout.opened import parts_of
+from laymap.layout import ByteOrder, LazyArray, parts_of, replaced, save
 from laymap.storage import Source, StrPath, publish, publish_folder
 
 
@@ -91,11 +90,7 @@ def _sendump(
 
 
 def _was_edited(file: Parameters) -> bool:
-    """Whether the values differ from the file's. If read and swapped, they are a copy of it."""
-    source = parts_of(file)[0].source
-    return source.writable and not (
-        source.equals_file() and np.array_equal(file.values, Parameters(source, file.kind).values)
-    )
+    return not parts_of(file)[0].source.equals_file()
 
 
 def replacements(

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, TruncatedError
-from laymap.formats.sphinx.common import chosen_form, open_source, reopener, replaced
+from laymap.formats.sphinx.common import chosen_form, open_source, reopener
 from laymap.formats.sphinx.parameters import WEIGHT_FORMS
 from laymap.formats.sphinx.probabilities import LOGBASE, SHIFT, Quantised
 from laymap.formats.sphinx.s3 import Matrices, with_checksum
 from laymap.formats.sphinx.sendump_layout import Packed, StoredSendump, settings_of
-from laymap.layout import ByteOrder, LazyArray, Opened, resolve, save
+from laymap.layout import ByteOrder, LazyArray, Opened, replaced, resolve, save
 from laymap.storage import Source, StrPath
 
 _ROW_ALIGNMENT = 4
@@ -99,9 +99,7 @@ class Sendump(Opened):
             "bits per weight": 8 if self.clusters is None else 4,
         }
 
-    def __repr__(self) -> str:
-        if "stored" not in vars(self):
-            return "<Sendump, closed>"
+    def _description(self) -> str:
         return "<Sendump {!r}: {:,} senones, {} streams, {:,} densities>".format(
             self.path, *self.shape
         )

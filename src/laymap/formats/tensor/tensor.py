@@ -104,9 +104,7 @@ class Tensor(Opened):
         except FormatError as error:
             yield error
 
-    def __repr__(self) -> str:
-        if "_closed" in vars(self):
-            return "<Tensor, closed>"
+    def _description(self) -> str:
         return f"<Tensor {self.shape} of {self.nnz:,} {self.values.dtype.name} entries>"
 
 
