@@ -21,7 +21,7 @@ def checksum(payloads):
 class Draws:
     """Fresh random batches for each round, in the forms that the sides take best."""
 
-    def __init__(self, count, batches=40, size=BATCH):
+    def __init__(self, count, batches=120, size=BATCH):
         self.chance, self.count, self.shape = np.random.default_rng(1), count, (batches, size)
         self.units = batches * size
         self.draw()
@@ -48,7 +48,8 @@ def run(folder, size, mxnet):
     records, column = recordio.open(folder / "a.rec"), open_arrow(folder)
     bag, array_record = open_bagz(folder), open_array_record(folder)
     loaded = [record.tobytes() for record in records]
-    draws, target = Draws(len(records)), size.column
+    target = size.column
+    draws = Draws(len(records), batches=(120, 120, 30)[target])
     with open_lmdb(folder) as lookup:
         # Fill every side's page tables.
         for start in range(0, len(records), 1024):

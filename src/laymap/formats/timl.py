@@ -148,7 +148,7 @@ class States(Opened, Sequence[State]):
         ]
         return {"byte_order": self._file.byte_order.name.lower(), "layers": rows}
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<TIML states {self._reopen.args[0]!r}: {len(self):,} layers>"
 
 

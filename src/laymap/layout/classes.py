@@ -21,7 +21,7 @@ from laymap.storage import Source, StrPath, publish
 T = TypeVar("T")
 
 _BORROWED = (
-    *("mapped", "close", "__enter__", "__exit__", "__getattr__"),
+    *("mapped", "close", "__enter__", "__exit__"),
     *("_held_sources", "_versions", "_fingerprint"),
 )
 
@@ -75,7 +75,7 @@ def _own_fields(cls: type) -> dict[str, Field]:
 def _describe(value: Any) -> str:
     names = declaration_of(type(value)).fields
     shown = (f"{name}={_brief(getattr(value, name))}" for name in names)
-    return f"{type(value).__name__}({'closed' if '_closed' in vars(value) else ', '.join(shown)})"
+    return f"{type(value).__name__}({', '.join(shown)})"
 
 
 def _brief(value: object) -> str:

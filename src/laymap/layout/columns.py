@@ -1,6 +1,5 @@
 """Blocks of text to typed columns and back. numpy's parser defines what a row may look like."""
 
-import io
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -55,7 +54,7 @@ def parse_with_numpy(
     if stand_ins:
         block = block.translate(bytes.maketrans(_FALSE_BLANKS, stand_ins))
     table: NDArray[np.void] = np.loadtxt(
-        io.BytesIO(block.replace(b"\r", b"\n")),
+        block.replace(b"\r", b"\n").decode("latin-1").split("\n"),
         dtype,
         comments=None,
         delimiter=delimiter,

@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 from laymap.errors import ClosedError, FormatError, LaymapError
 from laymap.layout.bytemap import Claim, Extent, extents
@@ -54,15 +54,10 @@ class Opened:
     def close(self) -> None:
         """Drop this object's references to its files. Views taken from it stay valid."""
         vars(self).clear()
-        vars(self)["_closed"] = True
+        cls: type = type(self)
+        object.__setattr__(self, "__class__", _closed_class(cls))
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__}, closed>" if "_closed" in vars(self) else self._description()
-        )
-
-    def _description(self) -> str:
-        """The `repr` of the object while it is open."""
         return f"<{type(self).__name__} {self._reopen.args[0]!r}>"
 
     def __enter__(self) -> Self:
@@ -70,13 +65,6 @@ class Opened:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    if not TYPE_CHECKING:  # To a type checker it would make every misspelt attribute valid.
-
-        def __getattr__(self, name):
-            if "_closed" in vars(self) and not name.startswith("__"):
-                raise ClosedError(f"this {type(self).__name__} is closed")
-            return object.__getattribute__(self, name)
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         for source in self._held_sources():
@@ -97,6 +85,24 @@ class Opened:
 
     def _fingerprint(self) -> int:
         return zlib.crc32(repr([fingerprint(file) for file in self._versions()]).encode())
+
+
+@functools.cache
+def _closed_class(cls: type) -> type:
+    """What an object becomes on closing. On open ones, `__getattr__` would slow every attribute."""
+
+    def refuse(_: object, name: str) -> NoReturn:
+        if name.startswith("__") and name.endswith("__"):
+            raise AttributeError(name)
+        raise ClosedError(f"this {cls.__name__} is closed")
+
+    members = {
+        "__getattr__": refuse,
+        "__reduce_ex__": lambda closed, _: refuse(closed, ""),
+        "__repr__": lambda _: f"<{cls.__name__}, closed>",
+        "close": lambda _: None,
+    }
+    return type(cls)(cls.__name__, (cls,), members)
 
 
 def parts_of(item: object) -> list[Part]:

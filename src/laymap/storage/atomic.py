@@ -13,7 +13,7 @@ from laymap.errors import LaymapError
 from laymap.storage.file import StrPath
 from laymap.storage.locks import lock_folder
 
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES = 1 << 16
 _DESCRIPTOR_LINKS = "/proc/self/fd"
 
 

@@ -46,10 +46,11 @@ class Versioned(Protocol):
 
 def sample_checksum(file: Versioned) -> int:
     """Checksum the start, the end and evenly spaced places between, whatever the file's size."""
-    size = min(_SAMPLE_BYTES, file.stamp.size)
-    last = file.stamp.size - size
-    offsets = sorted({last * step // (_SAMPLES - 1) for step in range(_SAMPLES)})
-    return zlib.crc32(b"".join(file.read(offset, size) for offset in offsets))
+    last = file.stamp.size - _SAMPLE_BYTES
+    if last < _SAMPLES * _SAMPLE_BYTES:
+        return zlib.crc32(file.read(0, file.stamp.size))
+    offsets = (last * step // (_SAMPLES - 1) for step in range(_SAMPLES))
+    return zlib.crc32(b"".join(file.read(offset, _SAMPLE_BYTES) for offset in offsets))
 
 
 def fingerprint(file: Versioned) -> tuple[int, int, int]:
@@ -77,9 +78,10 @@ class File:
 
     def read(self, offset: int, size: int) -> bytes:
         """Read exactly `size` bytes at `offset`."""
-        data = self._read_some(offset, size)
+        read_some = getattr(os, "pread", _seek_and_read)
+        data: bytes = read_some(self.descriptor, size, offset)
         while len(data) < size:
-            more = self._read_some(offset + len(data), size - len(data))
+            more = read_some(self.descriptor, size - len(data), offset + len(data))
             if not more:
                 raise TruncatedError(
                     path=self.path,
@@ -91,9 +93,8 @@ class File:
             data += more
         return data
 
-    def _read_some(self, offset: int, size: int) -> bytes:
-        if hasattr(os, "pread"):
-            return os.pread(self.descriptor, size, offset)
-        with _seek_lock:
-            self.stream.seek(offset)
-            return self.stream.read(size)
+
+def _seek_and_read(descriptor: int, size: int, offset: int) -> bytes:
+    with _seek_lock:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, size)

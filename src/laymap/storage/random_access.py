@@ -72,16 +72,17 @@ class RandomAccessFile:
         """A range that lies within the file: a view if it is mapped, and otherwise a copy."""
         if self.data is not None:
             return self.data[offset : offset + size]
-        data = self.handle().read(offset, size)
+        return self.array_of(self.handle().read(offset, size))
+
+    def array_of(self, data: bytes) -> Bytes:
+        """Bytes from this file as an array, which is writable if its views are."""
         return np.frombuffer(bytearray(data) if self.writable else data, np.uint8)
 
-    def hint(self, offsets: Iterable[int], sizes: Iterable[int]) -> None:
-        """Have the kernel start fetching these ranges, all at once and without waiting."""
+    def hint(self, offset: int, size: int) -> None:
+        """Have the kernel start fetching a range, without waiting for it."""
         if hasattr(os, "posix_fadvise") and self.stamp.regular:
             file = self.handle()
-            descriptor, advise, soon = file.descriptor, os.posix_fadvise, os.POSIX_FADV_WILLNEED
-            for offset, size in zip(offsets, sizes, strict=True):
-                advise(descriptor, offset, size, soon)
+            os.posix_fadvise(file.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
 
 def open_many(paths: Iterable[StrPath], *, mmap: bool, writable: bool) -> list[RandomAccessFile]:

@@ -1,16 +1,20 @@
 """When random reads are worth announcing to the kernel, and when to fetch everything instead."""
 
+import collections
 import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from laymap.errors import LaymapError
 from laymap.storage.file import File
 from laymap.storage.memory import available_memory
 
-_QUIET_BATCHES = 8
-"""Hints stop after this many batches in a row without disk activity."""
+_RECORDS_PER_POLL = 32
+_QUIET_POLLS = 8
+"""Hints stop after this many looks in a row that find no disk activity."""
+_MIN_HINTS_FOR_THREAD = 64
 _REQUEST_COST_BYTES = 1 << 14
 """One random read takes about as long as this many more sequential bytes."""
 _MIN_RECORDS_FOR_PRELOAD = 2048
@@ -28,21 +32,33 @@ class ReadAhead:
     def __init__(self) -> None:
         self._activity = _disk_activity()
         self._credit = 2
+        self._unpolled = 0
         self._records = 0
         self._cost = 0
         self._preload_decided = False
 
-    def is_cold(self) -> bool:
-        """Whether to hint the next batch: the first one, and any while the disk is in use.
+    def is_cold(self, records: int) -> bool:
+        """Whether to hint a batch: the first one, and any while the disk is in use.
 
         A hint costs more than a warm read, and a hundredth of a cold one.
         """
-        activity = _disk_activity()
-        if activity != self._activity:
-            self._activity, self._credit = activity, _QUIET_BATCHES
-        elif self._credit:
-            self._credit -= 1
+        self._unpolled += records
+        if self._unpolled >= _RECORDS_PER_POLL:
+            self._unpolled, activity = 0, _disk_activity()
+            self._credit = _QUIET_POLLS if activity != self._activity else max(self._credit - 1, 0)
+            self._activity = activity
         return self._credit > 0
+
+    def give(self, hints: Iterator[None], count: int) -> None:
+        """Give some hints, or start a thread on them, which the caller helps by `finish`.
+
+        Starting a read takes the kernel as long as the disk needs to serve it, so a second thread
+        nearly doubles the rate. If that thread gets no turn, the caller gives them all.
+        """
+        if self._credit == _QUIET_POLLS and count >= _MIN_HINTS_FOR_THREAD:
+            threading.Thread(target=finish, args=[hints], name="laymap", daemon=True).start()
+        else:
+            finish(hints)
 
     def charge(self, records: int, size: int, total: int, spans: Callable[[], list[Span]]) -> None:
         """Count a hinted batch against the cost of reading all `total` bytes in order.
@@ -50,7 +66,7 @@ class ReadAhead:
         Hints lose over a whole epoch of data that fits in memory. So once they have cost a good
         part of one sequential pass, that pass starts in the background.
         """
-        if self._preload_decided or self._credit < _QUIET_BATCHES:
+        if self._preload_decided or self._credit < _QUIET_POLLS:
             return
         self._records += records
         self._cost += size + records * _REQUEST_COST_BYTES
@@ -61,6 +77,12 @@ class ReadAhead:
                 threading.Thread(
                     target=_preload, args=arguments, name="laymap", daemon=True
                 ).start()
+
+
+def finish(hints: Iterator[None]) -> None:
+    """Give the hints that no thread has taken yet. A file at fault is for the read to report."""
+    with contextlib.suppress(OSError, LaymapError):
+        collections.deque(hints, maxlen=0)
 
 
 def _preload(spans: Sequence[Span], reader: "weakref.ref[ReadAhead]") -> None:

@@ -71,15 +71,20 @@ def test_hints_stop_when_the_data_is_warm_and_skip_sequential_runs(path, hints):
 def test_batches_hints_ahead_of_the_caller(path, hints):
     evict(path)
     hints.clear()
-    next(recordio.open(path).batches(batches(10)))
-    assert len(hints) == 300
+    ahead = recordio.open(path).batches(batches(10))
+    next(ahead), next(ahead)
+    for thread in threading.enumerate():
+        if thread.name == "laymap":
+            thread.join()
+    assert len(hints) == 400
 
 
 @pytest.mark.parametrize(("memory", "preloads"), [(1 << 40, 1), (1 << 20, 0)])
 def test_a_cold_epoch_preloads_only_what_fits_in_memory(path, monkeypatch, memory, preloads):
-    started = []
+    started, preload = [], readahead._preload
+    monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)
     monkeypatch.setattr(readahead, "available_memory", lambda: memory)
-    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread.run()))
+    monkeypatch.setattr(readahead, "_preload", lambda *given: started.append(preload(*given)))
     evict(path)
     assert sum(map(len, recordio.open(path).batches(batches(60)))) == 6000
     assert len(started) == preloads

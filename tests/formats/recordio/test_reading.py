@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import struct
 import threading
@@ -45,6 +46,13 @@ def test_scans_and_byte_ranges_cross_blocks(tmp_path, escape):
     assert payloads_of(recordio.open(path)) == payloads
     shares = [recordio.open_part(path, rank, 23) for rank in range(23)]
     assert [payload for share in shares for payload in payloads_of(share)] == payloads
+
+
+def test_seeking_record_starts_both_ways(path):
+    offsets = [*recordio.open(path).offsets.tolist(), path.stat().st_size]
+    for before, start in itertools.pairwise(offsets):
+        for offset in (before + 1, start):
+            assert recordio.record_starts(path, offset) == (before, start)
 
 
 def test_positions_of_any_integer_type(path):

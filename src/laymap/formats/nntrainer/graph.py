@@ -118,7 +118,7 @@ class Graph(Opened):
             "layers": rows,
         }
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<NNTrainer graph {self.path!r}: {len(self.layers):,} layers>"
 
 

@@ -109,7 +109,7 @@ class Model(Opened):
                 if any(first.tobytes() != second.tobytes() for first, second in pairs):
                     yield FormatError(f"differs from {original}", path=self.path, field=name)
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<NNTrainer model {self.path!r}: {len(self.weights):,} weights>"
 
 

@@ -4,7 +4,7 @@ from laymap.formats.recordio.header import boxes, pack_image, unpack_image
 from laymap.formats.recordio.images import Images, open_images
 from laymap.formats.recordio.mend import repair, write_index
 from laymap.formats.recordio.packing import extract, pack
-from laymap.formats.recordio.records import Records, open, open_part
+from laymap.formats.recordio.records import Records, open, open_part, record_starts
 from laymap.formats.recordio.verify import check
 from laymap.formats.recordio.writer import Writer
 
@@ -20,6 +20,7 @@ __all__ = [
     "open_part",
     "pack",
     "pack_image",
+    "record_starts",
     "repair",
     "unpack_image",
     "write_index",

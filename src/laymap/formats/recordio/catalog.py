@@ -76,7 +76,7 @@ class Catalog:
         """A layout value worked out from this set, kept in the cache if that takes `work` bytes."""
         chosen = self.options
         source = derive(
-            f"recordio-{cls.__name__.lower()}-1",
+            f"recordio-{cls.__name__.lower()}-2",
             self.files,
             lambda file: write(file, build()),
             options=(chosen["index"], chosen["key_type"], chosen["share"], options),

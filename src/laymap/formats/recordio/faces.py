@@ -14,7 +14,7 @@ from laymap.formats.recordio.catalog import Catalog
 from laymap.formats.recordio.frames import FRAME_BYTES, Offsets
 from laymap.formats.recordio.header import HEADER_BYTES, headers_in, unpack_image
 from laymap.formats.recordio.index import KeyKind
-from laymap.formats.recordio.keys import Selection
+from laymap.formats.recordio.keys import Selection, key_bits
 from laymap.formats.recordio.shard import Shard
 from laymap.layout import array, i64, layout, text_lines
 from laymap.storage import Source
@@ -38,10 +38,10 @@ def hidden_rows(catalog: Catalog, is_declared: bool) -> Offsets:
     """
 
     def build() -> Faces:
-        rows = np.arange(catalog.index.count)
+        rows, keys = np.arange(catalog.index.count), key_bits(catalog.index)
         found = [
             rows[places][
-                _hidden_places(catalog, shard.unmapped(), rows[places], offsets, is_declared)
+                _hidden_places(catalog, keys, shard.unmapped(), rows[places], offsets, is_declared)
             ]
             for shard, places, offsets in catalog.shards.grouped(catalog.offsets)
         ]
@@ -62,7 +62,12 @@ def image_rows(count: int, hidden: Offsets) -> Selection:
 
 
 def _hidden_places(
-    catalog: Catalog, shard: Shard, rows: Offsets, offsets: Offsets, is_declared: bool
+    catalog: Catalog,
+    all_keys: Offsets,
+    shard: Shard,
+    rows: Offsets,
+    offsets: Offsets,
+    is_declared: bool,
 ) -> Offsets:
     def bodiless(place: int) -> tuple[int, int] | None:
         """The label count and id of a record with a header and nothing else."""
@@ -81,7 +86,7 @@ def _hidden_places(
     def small_places() -> Offsets:
         return np.flatnonzero(catalog.gaps(catalog.offsets[rows]) <= FRAME_BYTES + _META_BYTES)
 
-    if not any(catalog.indexes) or catalog.index.key_kind != KeyKind.SIGNED:
+    if not any(catalog.indexes) or catalog.index.key_kind > KeyKind.SIGNED:
         # Header ids stand in for the keys.
         small = small_places()
         headers, bodies = headers_in(
@@ -90,7 +95,7 @@ def _hidden_places(
         empty = bodies == 0
         has_meta = (empty & (headers["flag"] == 2) & (headers["id"] == 0)).any()
         return small.compress(empty) if has_meta or is_declared else small[:0]
-    keys = np.asarray(catalog.index.keys)[rows]
+    keys = all_keys[rows]
     zeros = np.flatnonzero(keys == 0)
     meta = zeros if len(zeros) and is_meta(zeros[-1]) else zeros[:0]
     if not len(meta) and not is_declared:

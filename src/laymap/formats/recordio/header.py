@@ -27,7 +27,7 @@ class ImageHeader:
 HEADER = dtype_of(ImageHeader)
 HEADER_BYTES = HEADER.itemsize
 
-_STRUCTS = {order: struct_of(ImageHeader, order) for order in ByteOrder}
+_STRUCTS: dict[ByteOrder, Any] = {order: struct_of(ImageHeader, order) for order in ByteOrder}
 _LABELS = {order: np.dtype(f"{order}f4") for order in ByteOrder}
 _EXACT_UP_TO = 1 << 24
 
@@ -68,7 +68,7 @@ def unpack_image(
     """Split a payload into body, label, id and id2, without copying."""
     size = len(payload)
     flag, label, id, id2 = (
-        _STRUCTS[order].unpack_from(payload.data) if size >= HEADER_BYTES else (0,) * 4
+        _STRUCTS[order].unpack_from(payload) if size >= HEADER_BYTES else (0,) * 4
     )
     start = HEADER_BYTES + 4 * flag
     if start > size:
@@ -89,6 +89,15 @@ def headers_in(
     """The headers in rows of first bytes, and each body's length, negative if none fits."""
     headers = heads[:, :HEADER_BYTES].view(HEADER)[:, 0]
     return headers, lengths - HEADER_BYTES - 4 * headers["flag"].astype(np.int64)
+
+
+def first_labels(
+    words: NDArray[np.uint32], places: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+    """The flag and the first label of the headers at some places; anything, where there is none."""
+    flags = words.take(places, mode="clip").astype(np.int64)
+    label_places = places + np.where(flags, HEADER_BYTES // 4, 1)
+    return flags, words.take(label_places, mode="clip").astype(np.uint32).view(np.float32)
 
 
 def boxes(label: ArrayLike) -> NDArray[np.float32]:

@@ -17,6 +17,7 @@ from laymap.storage import Source
 UNFINISHED = b"laymap was replacing this record set and did not finish\n"
 """Stands in the index's place while the data is replaced. No reader takes it for an index."""
 
+_SCANNED_BYTES = 1 << 16
 _NOT_AS_PYTHON_PRINTS_IT = re.compile(rb"(?m)^[ \t]*(\+|-0|0\d)")
 
 
@@ -76,7 +77,7 @@ def _listing(source: Source, key_type: type, delimiter: str | None) -> Listing:
 
 def _has_decorated_numbers(source: Source) -> bool:
     """Whether a key such as 007 or +7 would not survive being read as an integer."""
-    for _, block in text_blocks(source, 0, source.size):
+    for _, block in text_blocks(source, 0, source.size, _SCANNED_BYTES):
         characters = np.frombuffer(block, np.uint8)
         # The pattern is ten times slower than these signs that it could match at all.
         if (

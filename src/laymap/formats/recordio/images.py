@@ -13,9 +13,16 @@ from laymap.errors import FormatError, LimitError
 from laymap.formats.recordio.catalog import Catalog, IndexOption
 from laymap.formats.recordio.faces import declared_counts, hidden_rows, image_rows
 from laymap.formats.recordio.frames import Offsets
-from laymap.formats.recordio.header import HEADER_BYTES, Label, headers_in, unpack_image
+from laymap.formats.recordio.header import (
+    HEADER_BYTES,
+    Label,
+    first_labels,
+    headers_in,
+    unpack_image,
+)
 from laymap.formats.recordio.keys import Selection
 from laymap.formats.recordio.paths import Paths, expand
+from laymap.formats.recordio.shard import VECTOR_MIN
 from laymap.formats.recordio.view import Positions, SetView, Step, narrowed
 from laymap.layout import Streamed, array, built, i64, layout
 from laymap.storage import Bytes
@@ -64,9 +71,7 @@ class Images(SetView[Image]):
     def __getitem__(self, position: Positions) -> list[Image]: ...
     def __getitem__(self, position: Any) -> Any:
         try:
-            shard, offset = self._shards.locate(self._offsets.item(operator.index(position)))
-            body, label, _, _ = unpack_image(shard.read(offset)[0], shard.order)
-            return body, _class_of(label) if self.is_face_set else label
+            return self._image(self._offsets.item(operator.index(position)))
         except (TypeError, IndexError, OverflowError, FormatError):
             return self._selected(position)
 
@@ -107,7 +112,7 @@ class Images(SetView[Image]):
 
     def _class_blocks(self) -> Iterator[NDArray[np.float32]]:
         for start, _, block in self._label_blocks(1):
-            for place in np.flatnonzero(~(np.abs(block) < 2**63) | (block != np.floor(block))):
+            for place in np.flatnonzero(~_are_classes(block)):
                 self._item(start + int(place))  # Raises, with the record's place.
             yield block
 
@@ -126,21 +131,38 @@ class Images(SetView[Image]):
             np.copyto(block[:, 0], headers["label"], where=flags == 0)
             yield start, flags, block
 
+    def _image(self, offset: int) -> Image:
+        only = self._shards.only
+        shard, offset = (only, offset) if only else self._shards.locate(offset)
+        try:
+            body, label, _, _ = unpack_image(shard.payload(offset), shard.order)
+            return body, _class_of(label) if self.is_face_set else label
+        except FormatError as error:
+            error.path, error.offset = shard.path, offset
+            raise
+
     def _items(self, offsets: Offsets) -> list[Image]:
-        shards, as_class = self._shards, self.is_face_set
-        images = []
-        for payload, offset in zip(shards.read_many(offsets), offsets.tolist(), strict=True):
-            shard = shards.only or shards.locate(offset)[0]
-            try:
-                body, label, _, _ = unpack_image(payload, shard.order)
-                images.append((body, _class_of(label) if as_class else label))
-            except FormatError as error:
-                error.path, error.offset = shard.path, shards.locate(offset)[1]
-                raise
+        shard = self._shards.only
+        if shard is None or shard.words is None or len(offsets) < VECTOR_MIN:
+            return list(map(self._image, offsets.tolist()))
+        starts, stops, unusual = shard.bounds(offsets)
+        flags, numbers = first_labels(shard.words, starts >> 2)
+        starts += HEADER_BYTES + 4 * flags
+        singly = (starts > stops) | (~_are_classes(numbers) if self.is_face_set else flags > 0)
+        singly[unusual] = True
+        labels = np.where(singly, 0, numbers).astype(np.int64) if self.is_face_set else numbers
+        images = list(zip(shard.slices(starts, stops), labels.tolist(), strict=True))
+        for place in singly.nonzero()[0].tolist():
+            images[place] = self._image(int(offsets[place]))
         return images
 
     def _narrowed(self, reopen: functools.partial[Any], selection: Selection) -> Self:
         return type(self)(self._catalog, reopen, selection)
+
+
+def _are_classes(numbers: NDArray[np.float32]) -> NDArray[np.bool_]:
+    with np.errstate(invalid="ignore"):
+        return np.asarray((np.abs(numbers) < 2.0**63) & (numbers == np.floor(numbers)))
 
 
 def _class_of(label: Label) -> int:

@@ -22,10 +22,11 @@ _MIN_HINT_LIMIT = 1 << 12
 
 
 class KeyKind(enum.IntEnum):
-    SIGNED = 0
-    UNSIGNED = 1
-    TEXT = 2
-    WIDE = 3
+    COUNTING = 0
+    SIGNED = 1
+    UNSIGNED = 2
+    TEXT = 3
+    WIDE = 4
     """Integers that no one 64-bit type holds, kept as text."""
 
 
@@ -35,13 +36,14 @@ class Index:
 
     count: int = i64()
     key_kind: int = i64()
+    key_count: int = i64()
     text_size: int = i64()
     is_ascending: int = i64()
     hint_limit: int = i64()
     """The most to fetch ahead for one record: an index may leave out what follows it."""
     offsets: Offsets = array(np.int64, count)
-    keys: NDArray[np.int64] = array(np.int64, count)
-    """Each key's bits, or where its text ends."""
+    keys: NDArray[np.int64] = array(np.int64, key_count)
+    """Each key's bits, or where its text ends; only the first key, if they count up by one."""
     file_order: Offsets | None = when(is_ascending == 0, array(np.int64, count))
     sorted_offsets: Offsets | None = when(is_ascending == 0, array(np.int64, count))
     text: Bytes = array(np.uint8, text_size)
@@ -119,6 +121,9 @@ def _stored_keys(
         signed = all(part.dtype == np.int64 for part in parts)
         if signed or all(part.min(initial=0) >= 0 for part in parts):
             bits = _joined([part.view(np.int64) for part in parts])
+            counts_up = len(bits) and int(bits[-1]) - int(bits[0]) == len(bits) - 1
+            if signed and counts_up and (bits[:-1] < bits[1:]).all():
+                return KeyKind.COUNTING, bits[:1], b""
             return KeyKind.SIGNED if signed else KeyKind.UNSIGNED, bits, b""
     texts = [
         key if isinstance(key, bytes) else b"%d" % key for part in parts for key in part.tolist()

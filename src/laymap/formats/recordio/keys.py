@@ -61,11 +61,28 @@ def _texts(index: Index, rows: NDArray[np.int64]) -> Iterator[bytes]:
     return (text[a:b].tobytes() for a, b in zip(starts.tolist(), stops.tolist(), strict=True))
 
 
+def counted_keys(index: Index, selection: Selection) -> range | None:
+    """The selected keys as a range, if they form one; no table is needed to find those."""
+    if index.key_kind != KeyKind.COUNTING or not isinstance(selection, range):
+        return None
+    first = int(index.keys[0])
+    return range(first + selection.start, first + selection.stop, selection.step)
+
+
+def key_bits(index: Index) -> NDArray[np.int64]:
+    """Every integer key."""
+    if index.key_kind != KeyKind.COUNTING:
+        return np.asarray(index.keys)
+    keys: NDArray[np.int64] = index.keys[0] + np.arange(index.count)
+    keys.flags.writeable = False
+    return keys
+
+
 def keys_of(index: Index, selection: Selection) -> NDArray[Any] | TextKeys:
     """The selected keys, as an integer array where they fit one."""
     if index.key_kind >= KeyKind.TEXT:
         return TextKeys(index, selection)
-    keys = pick(np.asarray(index.keys), selection)
+    keys = pick(key_bits(index), selection)
     return keys.view(np.uint64) if index.key_kind == KeyKind.UNSIGNED else keys
 
 
@@ -80,7 +97,7 @@ class KeyTable:
 
 def build_key_table(index: Index) -> KeyTable:
     """Sort the keys; rows with one code stay in order."""
-    codes = np.asarray(index.keys)
+    codes = key_bits(index)
     if index.key_kind >= KeyKind.TEXT:
         texts = _texts(index, np.arange(index.count))
         codes = np.fromiter(map(zlib.crc32, texts), np.int64, index.count)

@@ -1,7 +1,6 @@
 """A record set: payloads by position or key, as views of the file."""
 
 import functools
-import struct
 from collections.abc import Sequence
 from typing import Any, Self, overload
 
@@ -9,13 +8,15 @@ import numpy as np
 
 from laymap.errors import FormatError
 from laymap.formats.recordio.catalog import Catalog, IndexOption
-from laymap.formats.recordio.frames import FRAME_BYTES, MAGIC, MAX_LENGTH, Offsets
+from laymap.formats.recordio.frames import Offsets
 from laymap.formats.recordio.keys import Selection
 from laymap.formats.recordio.paths import Paths
-from laymap.formats.recordio.shard import VECTOR_MIN
+from laymap.formats.recordio.scan import starts_around
+from laymap.formats.recordio.shard import VECTOR_MIN, Shard
 from laymap.formats.recordio.view import Positions, SetView, Step, narrowed, require_rank
-from laymap.storage import Bytes
+from laymap.storage import Bytes, StrPath
 from laymap.storage.cache import CacheOption
+from laymap.storage.random_access import RandomAccessFile
 
 _JOIN_BELOW_BYTES = 1 << 14
 """For larger records numpy's allocator, which reuses its pages, beats `bytearray.join`."""
@@ -28,13 +29,8 @@ class Records(SetView[Bytes]):
         self, catalog: Catalog, reopen: functools.partial[Any], selection: Selection
     ) -> None:
         super().__init__(catalog, reopen, selection)
-        # One tuple, as each attribute look-up would be a tenth of the time of `records[i]`.
-        shard = catalog.shards.only
-        self._fast: tuple[Any, ...] = (
-            (self._offsets.data, shard.unpack, shard.buffer, shard.data, shard.limit)
-            if shard is not None and shard.data is not None
-            else (self._offsets.data, None, None, None, 0)
-        )
+        self._offset_at = self._offsets.data
+        self._payload = (catalog.shards.only or catalog.shards).payload
 
     @overload
     def __getitem__(self, position: int | np.integer[Any]) -> Bytes: ...
@@ -43,20 +39,10 @@ class Records(SetView[Bytes]):
     @overload
     def __getitem__(self, position: Positions) -> list[Bytes]: ...
     def __getitem__(self, position: Any) -> Any:
-        offsets, unpack, buffer, data, limit = self._fast
         try:
-            offset = offsets[position]
-            start = offset + FRAME_BYTES
-            if unpack is None:
-                shard, offset = self._shards.locate(offset)
-                return shard.read(offset)[0]
-            magic, length = unpack(buffer, offset)
-            stop = start + length
-            if magic == MAGIC and stop <= limit and length <= MAX_LENGTH:
-                return data[start:stop]
-        except (TypeError, IndexError, NotImplementedError, FormatError, struct.error):
-            pass
-        return self._selected(position)
+            return self._payload(self._offset_at[position])
+        except (TypeError, IndexError, NotImplementedError, FormatError):
+            return self._selected(position)
 
     def by_key(self, key: int | str) -> Bytes:
         """The record that the index calls `key`; of several, the last."""
@@ -64,7 +50,7 @@ class Records(SetView[Bytes]):
 
     def gather(self, positions: Positions) -> tuple[Bytes, Offsets]:
         """Copy payloads into one new buffer; payload `k` is `buffer[offsets[k]:offsets[k + 1]]`."""
-        offsets = self._announce(positions)
+        offsets = self._requested(positions)
         bounds = np.zeros(len(offsets) + 1, np.int64)
         shard = self._shards.only
         if shard is not None and shard.buffer is not None and len(offsets) >= VECTOR_MIN:
@@ -74,7 +60,7 @@ class Records(SetView[Bytes]):
             if not unusual and lengths[0] and (lengths == lengths[0]).all():
                 return shard.windows(int(lengths[0]))[starts].view(np.uint8), bounds
             if not unusual and bounds[-1] < _JOIN_BELOW_BYTES * len(offsets):
-                buffer, runs = shard.buffer, zip(starts.tolist(), stops.tolist(), strict=True)
+                buffer, runs = shard.buffer, zip(starts.data, stops.data, strict=True)
                 return np.frombuffer(
                     bytearray().join([buffer[a:b] for a, b in runs]), np.uint8
                 ), bounds
@@ -124,6 +110,14 @@ def open_part(
     return _open(
         paths, index=False, share=(rank, world_size), mmap=mmap, writable=writable, cache=cache
     )
+
+
+def record_starts(path: StrPath, offset: int) -> tuple[int, int]:
+    """Seek both ways from any byte of a file, with no index.
+
+    Gives the last record start before `offset` (or 0), and the first from it on (or the end).
+    """
+    return starts_around(Shard(RandomAccessFile(path, mmap=True, writable=False)), max(offset, 0))
 
 
 def _open(paths: Paths, steps: Sequence[Step] = (), **options: Any) -> Records:

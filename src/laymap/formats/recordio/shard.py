@@ -1,5 +1,7 @@
 """Reading records at known offsets of one `.rec` file, checking every frame."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,7 +18,7 @@ from laymap.formats.recordio.frames import (
     Frame,
     Offsets,
 )
-from laymap.layout import ByteOrder, dtype_of, struct_of
+from laymap.layout import ByteOrder, struct_of
 from laymap.storage import Bytes
 from laymap.storage.random_access import RandomAccessFile
 
@@ -25,7 +27,6 @@ VECTOR_MIN = 16
 
 _SEARCHED_BYTES = 1 << 20
 _UNPACK = {order: struct_of(Frame, order).unpack_from for order in ByteOrder}
-_FRAME = {order: dtype_of(Frame, order) for order in ByteOrder}
 
 
 class Shard:
@@ -42,8 +43,8 @@ class Shard:
         self.order = order = order or _order_of(file)
         self.unpack = _UNPACK[order]
         self.data = file.data
-        self.buffer = None if file.data is None else file.data.data
-        self._frames = self.windows(FRAME_BYTES) if self.data is not None else None
+        self.buffer: Any = None if file.data is None else file.data.data
+        self.words = None if file.data is None else file.data[: file.size & ~3].view(f"{order}u4")
 
     def unmapped(self) -> "Shard":
         """The same shard by positioned reads, for looking at a few records of a cold file."""
@@ -83,37 +84,52 @@ class Shard:
         if len(parts) == 1:
             return self.file.view(*parts[0]), end
         stored = self.file.view(offset, sum(parts[-1]) - offset).data
-        joint = stored[:4].tobytes()
         pieces = [stored[start - offset : start - offset + length] for start, length in parts]
-        joined = bytearray(joint).join(pieces) if self.file.writable else joint.join(pieces)
-        return np.frombuffer(joined, np.uint8), end
+        return self.file.array_of(stored[:4].tobytes().join(pieces)), end
+
+    def payload(self, offset: int) -> Bytes:
+        """One record's payload; the usual kind, whole and sound, takes no more than this."""
+        start = offset + FRAME_BYTES
+        if self.data is not None:
+            magic, length = self.unpack(self.buffer, offset)
+            if magic == MAGIC and length <= MAX_LENGTH and (stop := start + length) <= self.limit:
+                return self.data[start:stop]
+        else:
+            file = self.file.handle()
+            magic, length = self.unpack(file.read(offset, FRAME_BYTES))
+            if magic == MAGIC and length <= MAX_LENGTH and start + length <= self.limit:
+                return self.file.array_of(file.read(start, length))
+        return self.read(offset)[0]
 
     def bounds(self, offsets: Offsets) -> tuple[Offsets, Offsets, list[int]]:
         """Check many frames of a mapped file at once; gives each payload's start and stop.
 
         The last result lists the records that need `read`, being split or damaged.
         """
-        assert self._frames is not None
-        frames = self._frames[offsets].view(_FRAME[self.order])
-        lrecords = frames["lrecord"]
+        assert self.words is not None
+        # `take` of plain words keeps many cache misses in flight; indexing by frame does not.
+        places = offsets >> 2
+        unusual = self.words.take(places) != MAGIC
+        lrecords = self.words[1:].take(places)
         starts = offsets + FRAME_BYTES
         stops = starts + lrecords
-        unusual = frames["magic"] != MAGIC
         unusual |= stops > self.limit
         if self.limit > MAX_LENGTH:  # In a smaller file, any flag puts the stop past the limit.
             unusual |= lrecords > MAX_LENGTH
         return starts, stops, unusual.nonzero()[0].tolist()
 
+    def slices(self, starts: Offsets, stops: Offsets) -> list[Bytes]:
+        """View ranges of a mapped file."""
+        data = self.data
+        assert data is not None
+        return [data[start:stop] for start, stop in zip(starts.data, stops.data, strict=True)]
+
     def read_many(self, offsets: Offsets) -> list[Bytes]:
         """The payloads of the records at `offsets`."""
-        data = self.data
-        if data is None or len(offsets) < VECTOR_MIN:
-            shard = self if data is not None else self.unmapped()
-            return [shard.read(offset)[0] for offset in offsets.tolist()]
+        if self.data is None or len(offsets) < VECTOR_MIN:
+            return list(map(self.payload, offsets.tolist()))
         starts, stops, unusual = self.bounds(offsets)
-        payloads = [
-            data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)
-        ]
+        payloads = self.slices(starts, stops)
         for place in unusual:
             payloads[place], _ = self.read(int(offsets[place]))
         return payloads

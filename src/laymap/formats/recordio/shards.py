@@ -51,6 +51,11 @@ class Shards:
         for number, (first, stop) in zip(present.tolist(), runs, strict=True):
             yield self.members[number], order[first:stop], within[first:stop]
 
+    def payload(self, offset: int) -> Bytes:
+        """The payload of the record at an offset."""
+        shard, within = self.locate(offset)
+        return shard.payload(within)
+
     def read_many(self, offsets: Offsets) -> list[Bytes]:
         """The payloads of the records at `offsets`."""
         if self.only is not None:
@@ -59,7 +64,7 @@ class Shards:
             numbers = self.numbers(offsets)
             located = zip(numbers.tolist(), (offsets - self._bases[numbers]).tolist(), strict=True)
             members = self.members
-            return [members[number].read(offset)[0] for number, offset in located]
+            return [members[number].payload(offset) for number, offset in located]
         payloads = np.empty(len(offsets), object)
         for shard, places, within in self.grouped(offsets):
             payloads[places] = np.fromiter(shard.read_many(within), object, len(within))
@@ -74,10 +79,14 @@ class Shards:
             heads.view("<u4")[places] = stored.view(f"{shard.order}u4")
         return heads, lengths
 
-    def hint(self, offsets: Offsets, sizes: Offsets) -> None:
-        """Have the kernel start fetching these ranges."""
-        for shard, places, within in self.grouped(offsets):
-            shard.file.hint(within.tolist(), sizes[places].tolist())
+    def hints(self, offsets: Offsets, sizes: Offsets) -> Iterator[None]:
+        """An iterator that has the kernel start fetching one range at each step, in any thread."""
+        hint = self._hint if self.only is None else self.only.file.hint
+        return map(hint, offsets.tolist(), sizes.tolist())
+
+    def _hint(self, offset: int, size: int) -> None:
+        shard, within = self.locate(offset)
+        shard.file.hint(within, size)
 
     def spans(self, start: int, stop: int) -> list[Span]:
         """A range of the joined files, file by file."""

@@ -15,17 +15,18 @@ from numpy.typing import NDArray
 from laymap.errors import FormatError
 from laymap.formats.recordio.catalog import Catalog
 from laymap.formats.recordio.frames import Offsets
-from laymap.formats.recordio.keys import Selection, TextKeys, keys_of, pick, rows_at
+from laymap.formats.recordio.keys import Selection, TextKeys, counted_keys, keys_of, pick, rows_at
 from laymap.formats.recordio.summary import summarise
 from laymap.layout import Extent, Opened
 from laymap.storage import Bytes, Source, Versioned
-from laymap.storage.readahead import ReadAhead
+from laymap.storage.readahead import ReadAhead, finish
 
 Item = TypeVar("Item")
 Positions: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
 Step: TypeAlias = tuple[str, tuple[Any, ...]]
 """A method and its arguments, which narrow a set. A subset pickles as its steps."""
 
+_INTEGERS = (int, np.integer)
 _BATCHES_AHEAD = 2
 _SEQUENTIAL_GAP_BYTES = 1 << 14
 _RUN_BYTES = 1 << 22
@@ -52,6 +53,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         self._shards = catalog.shards
         self._selection = selection
         self._offsets: Offsets = pick(catalog.offsets, selection)
+        self._counted_keys = counted_keys(catalog.index, selection)
         self._read_ahead = ReadAhead()
 
     @abc.abstractmethod
@@ -76,7 +78,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         except FormatError:  # Give the sound records before the damage first.
             return map(self._item, range(len(self))[start : start + count])
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         # Grain compares this in checkpoints, so it holds nothing that depends on the mount point.
         first, *others = map(os.path.basename, self.paths)
         more = f" and {len(others):,} more" if others else ""
@@ -98,13 +100,17 @@ class SetView(Opened, Generic[Item], abc.ABC):
         """Where each record starts, counting through the files in order."""
         return self._offsets
 
-    @property
+    @functools.cached_property
     def keys(self) -> NDArray[Any] | TextKeys:
         """What the index calls each record; with no index, its number in the files."""
         return keys_of(self._catalog.index, self._selection)
 
     def position_of(self, key: int | str) -> int:
         """The position of the last record with a key, or a `KeyError`."""
+        if self._counted_keys and isinstance(key, _INTEGERS):
+            if (number := int(key)) not in self._counted_keys:
+                raise KeyError(key)
+            return self._counted_keys.index(number)
         selection = self._selection
         for row in reversed(self._catalog.finder.rows(key)):
             if isinstance(selection, range):
@@ -122,7 +128,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
 
     def batch(self, positions: Positions) -> list[Item]:
         """Read many records at once. Cold ones are all asked of the disk before any is touched."""
-        return self._fetch(self._announce(positions))
+        return self._fetch(self._requested(positions))
 
     __getitems__ = _getitems = batch
 
@@ -132,17 +138,22 @@ class SetView(Opened, Generic[Item], abc.ABC):
             # Looking ahead in a copy keeps the sampler's saved state exact.
             for number, positions in enumerate(sampler.arrays()):
                 if not number:
-                    ahead = itertools.chain([positions], sampler.upcoming())
-                for later in itertools.islice(ahead, 1 if number else 1 + _BATCHES_AHEAD):
-                    self._announce(later)
+                    ahead = self._announced(itertools.chain([positions], sampler.upcoming()))
+                next(ahead, None)
                 yield self._fetch(self._offsets_at(positions))
-            return
-        announced: collections.deque[Offsets] = collections.deque()
-        for positions in sampler:
-            announced.append(self._announce(positions))
-            if len(announced) > _BATCHES_AHEAD:
-                yield self._fetch(announced.popleft())
-        yield from map(self._fetch, announced)
+        else:
+            yield from map(self._fetch, self._announced(sampler))
+
+    def _announced(self, batches: Iterable[Positions]) -> Iterator[Offsets]:
+        """Each batch's offsets once it is hinted, with the hints of later ones under way."""
+        waiting: collections.deque[tuple[Offsets, Iterator[None]]] = collections.deque()
+        for positions in itertools.chain(batches, [()] * _BATCHES_AHEAD):
+            offsets = self._offsets_at(positions)
+            waiting.append((offsets, self._hints(offsets) or iter(())))
+            if len(waiting) > _BATCHES_AHEAD:
+                offsets, hints = waiting.popleft()
+                finish(hints)
+                yield offsets
 
     def partition(self, rank: int, world_size: int) -> Self:
         """One of `world_size` fixed shares in file order, as dmlc cuts them; some may be empty."""
@@ -197,19 +208,25 @@ class SetView(Opened, Generic[Item], abc.ABC):
                 f"position {outside} is outside a set of {len(self):,} records"
             ) from None
 
-    def _announce(self, positions: Positions, at_most: int | None = None) -> Offsets:
+    def _requested(self, positions: Positions, at_most: int | None = None) -> Offsets:
         """Find some records, and while the data is cold, hint them or their first bytes."""
         offsets = self._offsets_at(positions)
-        if self._read_ahead.is_cold() and len(offsets):
-            catalog = self._catalog
-            sizes = np.minimum(catalog.gaps(offsets), at_most or catalog.index.hint_limit)
-            between = offsets[1:] - (offsets + sizes)[:-1]
-            # Hints would only disturb the kernel's own read-ahead of a sequential run.
-            if len(offsets) == 1 or between.min() < 0 or between.max() > _SEQUENTIAL_GAP_BYTES:
-                self._shards.hint(offsets, sizes)
-                if at_most is None:
-                    self._charge(len(offsets), int(sizes.sum()))
+        if hints := self._hints(offsets, at_most):
+            finish(hints)
         return offsets
+
+    def _hints(self, offsets: Offsets, at_most: int | None = None) -> Iterator[None] | None:
+        if not self._read_ahead.is_cold(len(offsets)) or not len(offsets):
+            return None
+        sizes = np.minimum(self._catalog.gaps(offsets), at_most or self._catalog.index.hint_limit)
+        between = offsets[1:] - (offsets + sizes)[:-1]
+        if len(between) and between.min() >= 0 and between.max() <= _SEQUENTIAL_GAP_BYTES:
+            return None  # Hints would only disturb the kernel's own read-ahead.
+        hints = self._shards.hints(offsets, sizes)
+        self._read_ahead.give(hints, len(offsets))
+        if at_most is None:
+            self._charge(len(offsets), int(sizes.sum()))
+        return hints
 
     def _charge(self, records: int, size: int) -> None:
         start, stop = self._span
@@ -242,7 +259,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
     def _heads(self, positions: Positions, size: int) -> tuple[Bytes, Offsets]:
         """The first `size` bytes of some payloads, and their lengths, with no body read."""
         try:
-            return self._shards.heads(self._announce(positions, at_most=size + 8), size)
+            return self._shards.heads(self._requested(positions, at_most=size + 8), size)
         except FormatError as error:
             raise self._located(error) from None
 

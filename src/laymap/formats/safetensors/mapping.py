@@ -82,7 +82,7 @@ class Safetensors(Opened, Mapping[str, NDArray[Any]]):
                 if self._homes.get(name) is not tensors:
                     yield FormatError(f"the index does not place {name!r} here", path=path)
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<Safetensors of {len(self):,} tensors from {self._reopen.args[0]!r}>"
 
 

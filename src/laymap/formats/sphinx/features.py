@@ -83,7 +83,7 @@ class Features(Opened):
         for index, found in faults(self.frames, np.isfinite):
             yield error_in(self.stored, "frames", index, expected="finite values", found=found)
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<Features {self.path!r}: {len(self):,} frames of {self.stored.width}>"
 
 

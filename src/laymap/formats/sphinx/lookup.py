@@ -24,7 +24,7 @@ MAX_TABULATED_PHONES = 100
 
 _CHUNK = 1 << 14  # Queries at a time, so that all passes over them run in the processor's cache.
 _RANK_SHIFT = 28
-_FILTER_SIZE = 4_194_301  # A prime, so that keys spread evenly.
+_SLOTS = 2_097_143  # A prime, so that keys spread evenly.
 
 
 class _Attempt(NamedTuple):
@@ -179,9 +179,11 @@ class _Search:
         # A last key beyond all others spares each search a check of its result's range.
         self._keys = np.append(keys[order], len(POSITIONS) * n**3)
         self._ids = np.append(order + n, -1)
-        # Most attempts miss, and this tells nearly all of those at the cost of one load.
-        self._may_exist = np.zeros(_FILTER_SIZE, bool)
-        self._may_exist[keys % _FILTER_SIZE] = True
+        # A key's slot names the one place where it can be; only a shared slot, -1, needs a search.
+        slots, places = self._keys[:-1] % _SLOTS, np.arange(len(keys), dtype=np.int32)
+        self._places = np.full(_SLOTS, len(keys), np.int32)
+        self._places[slots] = places
+        self._places[slots[self._places[slots] != places]] = -1
         # What a context is looked up as: by default, and where an attempt silences it.
         self._contexts = np.tile(np.arange(n), (2, 1))
         if phones.sil >= 0:
@@ -189,7 +191,7 @@ class _Search:
         self._plain = (
             self._keys.data,
             self._ids.data,
-            self._may_exist.data,
+            self._places.data,
             self._contexts.tolist(),
         )
 
@@ -200,14 +202,16 @@ class _Search:
         return position, base, left, right
 
     def __getitem__(self, query: int) -> int:
-        keys, ids, may_exist, contexts = self._plain
+        keys, ids, places, contexts = self._plain
         own, base, left, right = self._split(query)
         n = self._n
         for position, silent_left, silent_right in self._attempts[own]:
             key = ((position * n + base) * n + contexts[silent_left][left]) * n
             key += contexts[silent_right][right]
-            if may_exist[key % _FILTER_SIZE] and keys[at := bisect.bisect_left(keys, key)] == key:
-                return ids[at]
+            if (at := places[key % _SLOTS]) < 0:
+                at = bisect.bisect_left(keys, key)
+            if keys[at] == key:
+                return int(ids[at])
         return base if self._nearest else -1
 
     def many(self, queries: Ids) -> Ids:
@@ -220,9 +224,10 @@ class _Search:
                 keys = (position * n + base[pending]) * n
                 keys = (keys + self._contexts[int(silent_left)][left[pending]]) * n
                 keys += self._contexts[int(silent_right)][right[pending]]
-                likely = np.flatnonzero(self._may_exist[keys % _FILTER_SIZE])
-                places = np.searchsorted(self._keys, keys[likely])
-                hit = self._keys[places] == keys[likely]
-                found[pending[likely[hit]]] = self._ids[places[hit]]
-                pending = np.delete(pending, likely[hit])
+                places = self._places.take(keys % _SLOTS)
+                shared = np.flatnonzero(places < 0)
+                places[shared] = np.searchsorted(self._keys, keys[shared])
+                hit = self._keys.take(places) == keys
+                found[pending[hit]] = self._ids[places[hit]]
+                pending = pending[~hit]
         return found

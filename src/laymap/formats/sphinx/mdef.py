@@ -169,7 +169,7 @@ class Mdef(Opened):
             expected = f"{n_state}, one for each state of each base phone"
             yield self.stored.error("n_tied_ci_state", expected=expected, found=self.n_ci_sen)
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"<Mdef {self.path!r}: {self.n_ciphone:,} base phones, "
             f"{self.n_phone - self.n_ciphone:,} triphones, {self.n_sen:,} senones>"

@@ -137,7 +137,7 @@ class Model(Opened):
     def problems(self) -> Iterator[FormatError]:
         return self._files.problems()
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return "<Model {!r}: {}, weights {} by senone, stream and density>".format(
             self.path, self.kind, " x ".join(map(str, self.weights.shape))
         )

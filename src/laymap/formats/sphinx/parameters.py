@@ -139,7 +139,7 @@ class Parameters(Opened):
             )
         yield from self.value_problems()
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<Parameters {self.path!r}: {self.kind}, {self.summary()['shape']}>"
 
 

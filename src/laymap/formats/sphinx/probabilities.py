@@ -88,4 +88,4 @@ class Quantised(LazyArray):
         if self._packed:  # An even senone has the low half of its byte.
             codes >>= (4 * (ids & 1)).astype(np.uint8)[:, None, None]
             codes &= 0xF
-        return self._table[codes]
+        return self._table.take(codes)

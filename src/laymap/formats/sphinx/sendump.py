@@ -99,7 +99,7 @@ class Sendump(Opened):
             "bits per weight": 8 if self.clusters is None else 4,
         }
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return "<Sendump {!r}: {:,} senones, {} streams, {:,} densities>".format(
             self.path, *self.shape
         )

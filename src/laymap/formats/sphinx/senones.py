@@ -12,6 +12,9 @@ from laymap.formats.sphinx.sequences import Ids
 from laymap.layout import LazyArray
 
 
+_CHUNK = 15_000  # Larger temporaries get fresh pages, which cost more than the work on them.
+
+
 class Senones(LazyArray):
     """Senone ids by phone and state."""
 
@@ -63,11 +66,15 @@ def senone_maps(phones: Phones) -> tuple[Ids, Ids]:
     tables = phones.tables
     n_state = max(phones.checked(phones.sequences).longest, 1)
     first_phone = np.full(tables.n_sen, tables.n_phone, np.int32)
-    last_visit = np.full(tables.n_sen, -1, np.int64)
+    last_visit = np.full(
+        tables.n_sen, -1, np.min_scalar_type(-(1 << 16) - tables.n_phone * n_state)
+    )
     visits = _visits_by_sequence if tables.n_emit_state else _visits_by_phone
     for state, (senones, first, last) in enumerate(visits(phones)):
         np.minimum.at(first_phone, senones, first)
-        np.maximum.at(last_visit, senones, last * n_state + state)
+        np.maximum.at(
+            last_visit, senones, last.astype(last_visit.dtype, copy=False) * n_state + state
+        )
 
     dtype = np.int16 if tables.n_sen < 1 << 15 else np.int32
     sen2cimap, cd2cisen = np.full((2, tables.n_sen), -1, dtype)
@@ -89,15 +96,16 @@ def _visits_by_sequence(phones: Phones) -> Iterator[tuple[Ids, Ids, Ids]]:
 
     Phones that share a sequence visit the same senones, so all between those two can be left out.
     """
-    ssid, n_phone = phones.column("ssid"), phones.tables.n_phone
-    ids = np.arange(n_phone, dtype=np.int32)
+    n_phone = phones.tables.n_phone
     first = np.full(len(phones.sequences), n_phone, np.int32)
     last = np.full(len(phones.sequences), -1, np.int32)
-    first[ssid[::-1]] = ids[::-1]
-    last[ssid] = ids
-    wide_last = last.astype(np.int64)
+    for start in range(0, n_phone, _CHUNK):
+        ssid = phones.column("ssid", slice(start, start + _CHUNK))
+        ids = np.arange(start, start + len(ssid), dtype=np.int32)
+        np.minimum.at(first, ssid, ids)
+        last[ssid] = ids
     for _, senones in phones.sequences.columns():
-        yield senones.astype(np.intp), first, wide_last
+        yield senones.astype(np.intp), first, last
 
 
 def _visits_by_phone(phones: Phones) -> Iterator[tuple[Ids, Ids, Ids]]:

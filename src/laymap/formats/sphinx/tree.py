@@ -109,7 +109,9 @@ def tree_problems(mdef: BinaryMdef) -> Iterator[FormatError]:
     sound[sound] = phone_keys[down[sound]] == keys[sound]
     empty = (n_down == 0) & (down == -1)
     yield from first(~(sound | empty), nodes, "a leaf with the id of the triphone that it spells")
-    lost = np.setdiff1d(np.arange(n_ciphone, mdef.n_phone), down[sound])
+    lost = n_ciphone + np.flatnonzero(
+        np.bincount(down[sound], minlength=mdef.n_phone)[n_ciphone:] == 0
+    )
     if lost.size:
         yield mdef.error(
             "phone", lost[0], problem=f"the tree misses {lost.size:,} triphones, this one first"

@@ -104,7 +104,7 @@ class Tensor(Opened):
         except FormatError as error:
             yield error
 
-    def _description(self) -> str:
+    def __repr__(self) -> str:
         return f"<Tensor {self.shape} of {self.nnz:,} {self.values.dtype.name} entries>"
 
 
