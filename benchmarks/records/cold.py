@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import mmap
 import os
 import statistics
@@ -19,6 +20,7 @@ from laymap.formats import recordio
 
 PLAIN = "plain numpy.memmap"
 AHEAD = "laymap batches"
+DISK = "bare hints, all at once"
 
 
 def evict(path):
@@ -54,13 +56,36 @@ def open_plain(path, offsets):
     return read
 
 
+def open_disk(path, offsets):
+    """The disk's limit: all hints at once from two threads, then the same unchecked slices."""
+    read, ends = open_plain(path, offsets), np.append(offsets[1:], path.stat().st_size)
+
+    def batches(lists):
+        with path.open("rb") as file:
+            chosen = np.concatenate(lists)
+            hints = map(
+                os.posix_fadvise,
+                itertools.repeat(file.fileno()),
+                offsets[chosen].tolist(),
+                (ends[chosen] - offsets[chosen]).tolist(),
+                itertools.repeat(os.POSIX_FADV_WILLNEED),
+            )
+            (helper := threading.Thread(target=list, args=[hints])).start()
+            list(hints)
+            helper.join()
+        return map(read, lists)
+
+    return batches
+
+
 def run(folder, size, mxnet):
     path, target = folder / "a.rec", size.column
     offsets = np.array(recordio.open(path).offsets)
-    draws, opened, fetched = Draws(size.count, batches=6), [], {}
+    draws, opened, fetched = Draws(size.count, batches=10), [], {}
     openers = {
         OURS: lambda: recordio.open(path).batch,
         AHEAD: lambda: recordio.open(path).batches,
+        DISK: lambda: open_disk(path, offsets),
         PLAIN: lambda: open_plain(path, offsets),
         "array-record": lambda: open_array_record(folder).read,
         "array-record, threads": lambda: open_array_record(folder, "readahead_buffer_size:0").read,
@@ -78,7 +103,9 @@ def run(folder, size, mxnet):
     def side(name):
         def read():
             before = bytes_read()
-            batches = opened[0](draws.lists) if name == AHEAD else map(opened[0], draws.lists)
+            batches = (
+                opened[0](draws.lists) if name in (AHEAD, DISK) else map(opened[0], draws.lists)
+            )
             total = sum(map(checksum, batches))
             fetched.setdefault(name, []).append((bytes_read() - before) / draws.units)
             return total

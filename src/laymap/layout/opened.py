@@ -27,12 +27,8 @@ class Opened:
     """
 
     def __init__(self, reopen: functools.partial[Any], parts: Iterable[object]) -> None:
-        vars(self).update(
-            _reopen=reopen, _parts=[part for item in parts for part in parts_of(item)]
-        )
-
-    _reopen: functools.partial[Any]
-    _parts: list[Part]
+        self._reopen = reopen
+        self._parts = [part for item in parts for part in parts_of(item)]
 
     @property
     def mapped(self) -> bool:

@@ -91,9 +91,12 @@ class Catalog:
         table = self.derived(KeyTable, lambda: build_key_table(self.index), 8 * self.index.count)
         return KeyFinder(self.index, table)
 
-    def gaps(self, offsets: Offsets) -> Offsets:
-        """The bytes from each offset to the next one listed, which bound a record's size."""
-        following = self.ascending.searchsorted(offsets, "right")
+    def gaps(self, rows: Offsets) -> Offsets:
+        """The bytes from each row's offset to the next one listed, which bound a record's size."""
+        offsets = self.offsets[rows]
+        following = (
+            rows + 1 if self.index.is_ascending else self.ascending.searchsorted(offsets, "right")
+        )
         stops = self.ascending[np.minimum(following, len(self.ascending) - 1)]
         return np.where(following < len(self.ascending), stops, self.shards.size) - offsets
 

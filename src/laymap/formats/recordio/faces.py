@@ -84,7 +84,7 @@ def _hidden_places(
         return (bodiless(place) or (0,))[0] == 2
 
     def small_places() -> Offsets:
-        return np.flatnonzero(catalog.gaps(catalog.offsets[rows]) <= FRAME_BYTES + _META_BYTES)
+        return np.flatnonzero(catalog.gaps(rows) <= FRAME_BYTES + _META_BYTES)
 
     if not any(catalog.indexes) or catalog.index.key_kind > KeyKind.SIGNED:
         # Header ids stand in for the keys.

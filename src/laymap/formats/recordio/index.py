@@ -99,7 +99,7 @@ def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
 def _assemble(
     shards: Shards, offsets: Offsets, keys: Sequence[NDArray[Any]], key_type: type | None
 ) -> Index:
-    file_order = None if (offsets[:-1] <= offsets[1:]).all() else offsets.argsort(kind="stable")
+    file_order = None if (offsets[:-1] < offsets[1:]).all() else offsets.argsort(kind="stable")
     kind, stored_keys, text = _stored_keys(keys, key_type)
     largest = max((size or 0 for size in _sampled_sizes(shards, offsets)), default=0)
     return Index(

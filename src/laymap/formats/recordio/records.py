@@ -30,7 +30,7 @@ class Records(SetView[Bytes]):
     ) -> None:
         super().__init__(catalog, reopen, selection)
         self._offset_at = self._offsets.data
-        self._payload = (catalog.shards.only or catalog.shards).payload
+        self._reader = catalog.shards.only or catalog.shards
 
     @overload
     def __getitem__(self, position: int | np.integer[Any]) -> Bytes: ...
@@ -40,7 +40,7 @@ class Records(SetView[Bytes]):
     def __getitem__(self, position: Positions) -> list[Bytes]: ...
     def __getitem__(self, position: Any) -> Any:
         try:
-            return self._payload(self._offset_at[position])
+            return self._reader.payload(self._offset_at[position])
         except (TypeError, IndexError, NotImplementedError, FormatError):
             return self._selected(position)
 

@@ -149,7 +149,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         waiting: collections.deque[tuple[Offsets, Iterator[None]]] = collections.deque()
         for positions in itertools.chain(batches, [()] * _BATCHES_AHEAD):
             offsets = self._offsets_at(positions)
-            waiting.append((offsets, self._hints(offsets) or iter(())))
+            waiting.append((offsets, self._hints(positions, offsets) or iter(())))
             if len(waiting) > _BATCHES_AHEAD:
                 offsets, hints = waiting.popleft()
                 finish(hints)
@@ -211,14 +211,17 @@ class SetView(Opened, Generic[Item], abc.ABC):
     def _requested(self, positions: Positions, at_most: int | None = None) -> Offsets:
         """Find some records, and while the data is cold, hint them or their first bytes."""
         offsets = self._offsets_at(positions)
-        if hints := self._hints(offsets, at_most):
+        if hints := self._hints(positions, offsets, at_most):
             finish(hints)
         return offsets
 
-    def _hints(self, offsets: Offsets, at_most: int | None = None) -> Iterator[None] | None:
+    def _hints(
+        self, positions: Positions, offsets: Offsets, at_most: int | None = None
+    ) -> Iterator[None] | None:
         if not self._read_ahead.is_cold(len(offsets)) or not len(offsets):
             return None
-        sizes = np.minimum(self._catalog.gaps(offsets), at_most or self._catalog.index.hint_limit)
+        rows = rows_at(self._selection, np.asarray(positions, np.intp) % len(self))
+        sizes = np.minimum(self._catalog.gaps(rows), at_most or self._catalog.index.hint_limit)
         between = offsets[1:] - (offsets + sizes)[:-1]
         if len(between) and between.min() >= 0 and between.max() <= _SEQUENTIAL_GAP_BYTES:
             return None  # Hints would only disturb the kernel's own read-ahead.
@@ -238,10 +241,12 @@ class SetView(Opened, Generic[Item], abc.ABC):
     def _span(self) -> tuple[int, int]:
         """The range of bytes that holds these records."""
         if len(self) == self._catalog.index.count:
-            ends = self._catalog.ascending[[0, -1]]
-        else:
-            ends = np.array([self._offsets.min(), self._offsets.max()])
-        return int(ends[0]), int(ends[1] + self._catalog.gaps(ends)[1])
+            return 0, self._shards.size
+        last = self._offsets.max()
+        following = self._catalog.ascending[self._catalog.ascending.searchsorted(last, "right") :][
+            :1
+        ]
+        return int(self._offsets.min()), int(following.min(initial=self._shards.size))
 
     def _fetch(self, offsets: Offsets) -> list[Item]:
         try:

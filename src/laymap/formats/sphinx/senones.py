@@ -11,7 +11,6 @@ from laymap.formats.sphinx.phones import Phones
 from laymap.formats.sphinx.sequences import Ids
 from laymap.layout import LazyArray
 
-
 _CHUNK = 15_000  # Larger temporaries get fresh pages, which cost more than the work on them.
 
 
