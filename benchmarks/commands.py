@@ -56,7 +56,7 @@ def run(scratch):
         "`cache`": ("cache",),
         "`info`, 100 MB of records": ("info", path),
         "`check`, 100 MB of records": ("check", path),
-        "`index`, 100 MB of records": ("index", path, out / "a.idx"),
+        "`index`, 100 MB of records": ("index", path, out / "c.idx"),
         "`repair`, 100 MB of records": ("repair", path, out / "a.rec"),
         f"`pack`, {IMAGES:,} images": ("pack", scratch / "images/labels.lst", out / "b.rec"),
         f"`extract`, {IMAGES:,} images": ("extract", path, out / "images"),

@@ -131,6 +131,7 @@ def run(folder, size, mxnet):
     yield timed.row(
         PLAIN, floor=(5, 10, 3)[target], goal=(10, 20, 5)[target], note=note(OURS, PLAIN)
     )
+    yield timed.row(DISK, ours=AHEAD, work=f"cold `batches`, {size.name}", note="the disk's limit")
     if target == 1:
         yield timed.row("MXNet", floor=5, goal=10)
 

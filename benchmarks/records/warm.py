@@ -1,17 +1,19 @@
 """Random reads of data that is in the page cache."""
 
 import collections
+import time
 import zlib
 
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.harness import OURS, interleave
+from benchmarks.harness import OURS, Elapsed, interleave
 from benchmarks.records.stores import BATCH, open_array_record, open_arrow, open_bagz, open_lmdb
 from laymap.formats import recordio
 
 PEERS = ("bagz", "lmdb", "pyarrow", "array-record")
 IN_MEMORY = "list of bytes"
+VIEWS = "slicing alone"
 
 
 def checksum(payloads):
@@ -40,6 +42,15 @@ class Draws:
         )
 
 
+def bare_views(data, starts, stops, draws):
+    """Time making the arrays alone, with their bounds given and no frame checked."""
+    bounds = [(starts[positions].data, stops[positions].data) for positions in draws.arrays]
+    started = time.perf_counter()
+    for firsts, lasts in bounds:
+        views = [data[start:stop] for start, stop in zip(firsts, lasts, strict=True)]
+    return Elapsed(time.perf_counter() - started, views)
+
+
 def run(folder, size, mxnet):
     for file in folder.iterdir():  # In order, which fills the cache as a copy or download does.
         with file.open("rb", buffering=0) as stream:
@@ -66,11 +77,16 @@ def run(folder, size, mxnet):
         }
         sides = {name: draws.each(*side) for name, side in batch_sides.items()}
         sides["MXNet"] = lambda: mxnet("read", folder / "a.rec", draws.lists, False)
+        data, starts = np.asarray(np.memmap(folder / "a.rec", mode="r")), records.offsets + 8
+        stops = starts + list(map(len, loaded))
+        sides[VIEWS] = lambda: bare_views(data, starts, stops, draws)
         timed = draws.time(f"warm batch of {BATCH}, {size.name}", sides, rounds=15)
         yield timed.row(*PEERS, floor=(0.5, 2.5, 2.5)[target], goal=(2, 4, 4)[target])
         yield timed.row(
             *PEERS, ours="laymap, given lists", work=f"{timed.work}, positions in a list"
         )
+        note = "the limit for arrays: no index or frame is read"
+        yield timed.row(*PEERS, ours=VIEWS, work=f"{VIEWS}, {size.name}", note=note)
         if target == 1:
             yield timed.row("MXNet", floor=20, goal=40)
 

@@ -17,7 +17,8 @@ BATCH_SIZE = 256
 WARM_COUNT_BY_SIZE = {100: 500_000, 4096: 100_000}
 MEMORY_COUNT = 10_000_000
 COLD_COUNT = 1_000_000
-COLD_BATCHES = 48
+COLD_BATCHES = 160
+COLD_MEMORY_BYTES = 250_000_000
 COLD_WORKERS = 8
 
 
@@ -95,18 +96,20 @@ def cold_row(path):
     def read(name):
         options = {"collate_fn": checksum_and_disk_bytes, "num_workers": COLD_WORKERS}
         running = iter(Loader(datasets[name], BATCH_SIZE, **options))
-        total, read_by_worker, start = 0, {}, time.perf_counter()
+        total, read_at_eviction, read_by_worker, start = 0, 0, {}, time.perf_counter()
         for checksum, worker, read_so_far in itertools.islice(running, batches):
             total += checksum
             read_by_worker[worker] = read_so_far
-            evict(path)
+            if sum(read_by_worker.values()) > read_at_eviction + COLD_MEMORY_BYTES:
+                read_at_eviction = sum(read_by_worker.values())
+                evict(path)
         disk_bytes[name] = sum(read_by_worker.values()) / (batches * BATCH_SIZE)
         return Elapsed(time.perf_counter() - start, total)
 
     timings = interleave(
-        f"{COLD_WORKERS} workers on 4,096 B records, evicted after every batch",
+        f"{COLD_WORKERS} workers on 4 GB of records, evicted whenever 250 MB were read",
         {name: lambda name=name: read(name) for name in datasets},
-        rounds=5,
+        rounds=3,
         units=batches * BATCH_SIZE,
         digest=int,
         before_side=lambda _: evict(path),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -33,11 +34,13 @@ def measure(path):
         pyarrow.parquet.write_table(table, folder / f"{number}.parquet", **options)
 
     def fill(batch):
-        return {"data": np.ones(len(batch["id"]) * size, np.uint8)}
+        data = pyarrow.py_buffer(np.ones(len(batch["id"]) * size, np.uint8))
+        column = pyarrow.Array.from_buffers(pyarrow.binary(size), len(batch["id"]), [None, data])
+        return pyarrow.table({"data": column})
 
     def limit():
         numbers = ray.data.range(len(records), override_num_blocks=BLOCKS)
-        return numbers.map_batches(fill, batch_size=None).materialize().count() // size
+        return numbers.map_batches(fill, batch_size=None).materialize().count()
 
     sides = {
         OURS: lambda: read(records, override_num_blocks=BLOCKS).materialize().count(),
@@ -53,7 +56,8 @@ def main(paths):
     """Runs inside the namespace."""
     import ray
 
-    ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1")
+    ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="error")
+    logging.getLogger("ray.data").setLevel("ERROR")
     rows = [dataclasses.asdict(row) for path in paths for row in measure(Path(path))]
     ray.shutdown()
     print(json.dumps(rows))

@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import math
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,10 +17,10 @@ _RECORDS_PER_POLL = 32
 _QUIET_POLLS = 8
 """Hints stop after this many looks in a row that find no disk activity."""
 _MIN_HINTS_FOR_THREAD = 64
-_REQUEST_COST_BYTES = 1 << 14
-"""One random read takes about as long as this many more sequential bytes."""
-_MIN_RECORDS_FOR_PRELOAD = 2048
-_PRELOAD_AFTER_SHARE = 0.25
+_PRELOAD_AFTER_RECORDS = (512, 5000)
+"""An eighth of the records, within these bounds, is more than a look at a few."""
+_PRELOAD_AFTER_SECONDS_PER_BYTE = 0.125e-9
+"""An eighth of a pass at 1 GB/s. Time, unlike a count, takes in the disk and the other workers."""
 _MEMORY_SHARE = 0.7
 _PRELOAD_BLOCK_BYTES = 1 << 20
 
@@ -34,8 +36,8 @@ class ReadAhead:
         self._credit = 2
         self._unpolled = 0
         self._records = 0
-        self._cost = 0
-        self._preload_decided = False
+        self._cold_since = 0.0
+        self._preload_at = 0.0
 
     def is_cold(self, records: int) -> bool:
         """Whether to hint a batch: the first one, and any while the disk is in use.
@@ -56,27 +58,36 @@ class ReadAhead:
         nearly doubles the rate. If that thread gets no turn, the caller gives them all.
         """
         if self._credit == _QUIET_POLLS and count >= _MIN_HINTS_FOR_THREAD:
-            threading.Thread(target=finish, args=[hints], name="laymap", daemon=True).start()
+            _start(finish, hints)
         else:
             finish(hints)
 
-    def charge(self, records: int, size: int, total: int, spans: Callable[[], list[Span]]) -> None:
-        """Count a hinted batch against the cost of reading all `total` bytes in order.
+    def charge(self, records: int, count: int, spans: Callable[[], list[Span]]) -> None:
+        """Note a hinted batch from a set of `count` records, which lie in `spans`.
 
-        Hints lose over a whole epoch of data that fits in memory. So once they have cost a good
-        part of one sequential pass, that pass starts in the background.
+        Hints lose over a whole epoch of data that fits in memory. So once they have taken a good
+        part of the time of one sequential pass, that pass starts in the background.
         """
-        if self._preload_decided or self._credit < _QUIET_POLLS:
+        if self._credit < _QUIET_POLLS or self._preload_at == math.inf:
             return
+        now = time.monotonic()
+        if not self._records:
+            self._cold_since = now
         self._records += records
-        self._cost += size + records * _REQUEST_COST_BYTES
-        if self._records >= _MIN_RECORDS_FOR_PRELOAD and self._cost >= total * _PRELOAD_AFTER_SHARE:
-            self._preload_decided = True
-            if total <= available_memory() * _MEMORY_SHARE:
-                arguments = (spans(), weakref.ref(self))
-                threading.Thread(
-                    target=_preload, args=arguments, name="laymap", daemon=True
-                ).start()
+        fewest, most = _PRELOAD_AFTER_RECORDS
+        if self._records < min(max(count // 8, fewest), most) or now < self._preload_at:
+            return
+        size = sum(stop - start for _, start, stop in spans())
+        self._preload_at = self._cold_since + size * _PRELOAD_AFTER_SECONDS_PER_BYTE
+        if now >= self._preload_at:
+            self._preload_at = math.inf
+            if size <= available_memory() * _MEMORY_SHARE:
+                _start(_preload, spans(), weakref.ref(self))
+
+
+def _start(work: Callable[..., None], *arguments: object) -> None:
+    with contextlib.suppress(RuntimeError):  # With no thread to be had, reading is only slower.
+        threading.Thread(target=work, args=arguments, name="laymap", daemon=True).start()
 
 
 def finish(hints: Iterator[None]) -> None:

@@ -83,6 +83,7 @@ def test_batches_hints_ahead_of_the_caller(path, hints):
 def test_a_cold_epoch_preloads_only_what_fits_in_memory(path, monkeypatch, memory, preloads):
     started, preload = [], readahead._preload
     monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)
+    monkeypatch.setattr(readahead, "_PRELOAD_AFTER_SECONDS_PER_BYTE", 0)
     monkeypatch.setattr(readahead, "available_memory", lambda: memory)
     monkeypatch.setattr(readahead, "_preload", lambda *given: started.append(preload(*given)))
     evict(path)

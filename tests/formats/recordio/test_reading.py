@@ -88,11 +88,12 @@ def test_slices_are_lazy_subsets(path, part):
 
 
 @pytest.mark.parametrize("size", [0, 5, 64, 20_000])
-def test_gather_gives_an_owned_buffer(tmp_path, size):
-    payloads = [bytes([number]) * size for number in range(40)]
+@pytest.mark.parametrize("step", [0, 1, -1])
+def test_gather_gives_an_owned_buffer(tmp_path, size, step):
+    payloads = [bytes([number]) * (size + number % 4 * step % 4) for number in range(40)]
     buffer, offsets = recordio.open(write(tmp_path / "a.rec", payloads)).gather(range(39, -1, -1))
     assert buffer.tobytes() == b"".join(reversed(payloads)) and buffer.flags.writeable
-    assert offsets.dtype == np.int64 and offsets.tolist() == [size * n for n in range(41)]
+    assert offsets.dtype == np.int64 and np.diff(offsets).tolist() == list(map(len, payloads[::-1]))
 
 
 @pytest.mark.parametrize("mmap", [True, False])

@@ -18,9 +18,6 @@ from laymap.storage import Bytes, StrPath
 from laymap.storage.cache import CacheOption
 from laymap.storage.random_access import RandomAccessFile
 
-_JOIN_BELOW_BYTES = 1 << 14
-"""For larger records numpy's allocator, which reuses its pages, beats `bytearray.join`."""
-
 
 class Records(SetView[Bytes]):
     """Payloads as read-only uint8 arrays. It is a torch dataset and a Grain source as it stands."""
@@ -53,17 +50,11 @@ class Records(SetView[Bytes]):
         offsets = self._requested(positions)
         bounds = np.zeros(len(offsets) + 1, np.int64)
         shard = self._shards.only
-        if shard is not None and shard.buffer is not None and len(offsets) >= VECTOR_MIN:
+        if shard is not None and shard.data is not None and len(offsets) >= VECTOR_MIN:
             starts, stops, unusual = shard.bounds(offsets)
-            lengths = stops - starts
-            np.cumsum(lengths, out=bounds[1:])
-            if not unusual and lengths[0] and (lengths == lengths[0]).all():
-                return shard.windows(int(lengths[0]))[starts].view(np.uint8), bounds
-            if not unusual and bounds[-1] < _JOIN_BELOW_BYTES * len(offsets):
-                buffer, runs = shard.buffer, zip(starts.data, stops.data, strict=True)
-                return np.frombuffer(
-                    bytearray().join([buffer[a:b] for a, b in runs]), np.uint8
-                ), bounds
+            if not unusual:
+                np.cumsum(stops - starts, out=bounds[1:])
+                return shard.joined(starts, stops), bounds
         payloads = self._fetch(offsets)
         np.cumsum(np.fromiter(map(len, payloads), np.int64, len(payloads)), out=bounds[1:])
         return np.concatenate([np.empty(0, np.uint8), *payloads]), bounds

@@ -25,6 +25,10 @@ from laymap.storage.random_access import RandomAccessFile
 VECTOR_MIN = 16
 """Below this many records a loop beats numpy's fixed costs."""
 
+_PAD_UP_TO_BYTES = 400
+"""Short records are copied as rows of one length and then trimmed, with no object for each."""
+_JOIN_BELOW_BYTES = 1 << 14
+"""For larger records numpy's allocator, which reuses its pages, beats `bytearray.join`."""
 _SEARCHED_BYTES = 1 << 20
 _UNPACK = {order: struct_of(Frame, order).unpack_from for order in ByteOrder}
 
@@ -123,6 +127,28 @@ class Shard:
         data = self.data
         assert data is not None
         return [data[start:stop] for start, stop in zip(starts.data, stops.data, strict=True)]
+
+    def joined(self, starts: Offsets, stops: Offsets) -> Bytes:
+        """Copy ranges of a mapped file end to end, in the way that is quickest for their sizes."""
+        lengths = stops - starts
+        longest, total = int(lengths.max()), int(lengths.sum())
+        is_even = total == longest * len(lengths)
+        if (
+            longest
+            and (is_even or longest <= _PAD_UP_TO_BYTES)
+            and starts.max() + longest <= self.size
+        ):
+            padded = self.windows(longest)[starts].view(np.uint8)
+            if is_even:
+                return padded
+            kept: Bytes = padded[
+                (np.arange(longest, dtype=np.int16) < lengths.astype(np.int16)[:, None]).reshape(-1)
+            ]
+            return kept
+        if total < _JOIN_BELOW_BYTES * len(lengths):
+            runs = zip(starts.data, stops.data, strict=True)
+            return np.frombuffer(bytearray().join([self.buffer[a:b] for a, b in runs]), np.uint8)
+        return np.concatenate(self.slices(starts, stops))
 
     def read_many(self, offsets: Offsets) -> list[Bytes]:
         """The payloads of the records at `offsets`."""

@@ -19,7 +19,7 @@ from laymap.formats.recordio.keys import Selection, TextKeys, counted_keys, keys
 from laymap.formats.recordio.summary import summarise
 from laymap.layout import Extent, Opened
 from laymap.storage import Bytes, Source, Versioned
-from laymap.storage.readahead import ReadAhead, finish
+from laymap.storage.readahead import ReadAhead, Span, finish
 
 Item = TypeVar("Item")
 Positions: TypeAlias = Sequence[int] | NDArray[np.integer[Any]]
@@ -228,25 +228,15 @@ class SetView(Opened, Generic[Item], abc.ABC):
         hints = self._shards.hints(offsets, sizes)
         self._read_ahead.give(hints, len(offsets))
         if at_most is None:
-            self._charge(len(offsets), int(sizes.sum()))
+            self._read_ahead.charge(len(offsets), len(self), self._spans)
         return hints
 
-    def _charge(self, records: int, size: int) -> None:
-        start, stop = self._span
-        self._read_ahead.charge(
-            records, size, stop - start, lambda: self._shards.spans(start, stop)
-        )
-
-    @functools.cached_property
-    def _span(self) -> tuple[int, int]:
-        """The range of bytes that holds these records."""
-        if len(self) == self._catalog.index.count:
-            return 0, self._shards.size
-        last = self._offsets.max()
-        following = self._catalog.ascending[self._catalog.ascending.searchsorted(last, "right") :][
-            :1
-        ]
-        return int(self._offsets.min()), int(following.min(initial=self._shards.size))
+    def _spans(self) -> list[Span]:
+        """The range of each file that holds these records."""
+        ascending = self._catalog.ascending
+        following = ascending[ascending.searchsorted(self._offsets.max(), "right") :][:1]
+        stop = following.min(initial=self._shards.size)
+        return self._shards.spans(int(self._offsets.min()), int(stop))
 
     def _fetch(self, offsets: Offsets) -> list[Item]:
         try:
