@@ -18,7 +18,7 @@ demo: $(VENV)/.test
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto -m "not peers"
 
-test-all: $(VENV)/.peers $(VENV)/.mxnet
+test-all: test $(VENV)/.peers $(VENV)/.mxnet
 	$(BIN)/pytest -n 2 -m peers
 
 lint: $(VENV)/.peers

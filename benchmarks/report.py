@@ -87,10 +87,9 @@ def machine():
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     libraries = ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
-    return (
-        f"{os.cpu_count()} cores of {processor}, {memory:.0f} GiB, Linux "
-        f"{platform.release().split('-')[0]}, Python {platform.python_version()}.\n{libraries}, MXNet 1.9.1."
-    )
+    system = f"Linux {platform.release().split('-')[0]}, Python {platform.python_version()}"
+    hardware = f"{os.cpu_count()} cores of {processor}, {memory:.0f} GiB"
+    return f"{hardware}, {system}.\n{libraries}, MXNet 1.9.1."
 
 
 def chart(rows, path):

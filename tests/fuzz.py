@@ -35,6 +35,8 @@ def fuzz(name, seconds, scratch):
         for number, content in enumerate(files.values()):
             (corpus / f"{number}{ord(order)}").write_bytes(bytes([number]) + content)
 
+    kind = type(sample.open(path))
+
     def try_input(data):
         file = list(files)[data[0] % len(files) if data else 0]
         file.write_bytes(data[1:])
@@ -42,7 +44,9 @@ def fuzz(name, seconds, scratch):
             opened = sample.open(path, mmap=len(data) % 2 == 0)
             if hasattr(opened, "summary"):
                 opened.summary()
-            repr(opened), laymap.byte_map(opened), plain(sample.values(opened))
+            repr(opened), laymap.byte_map(opened)
+            if type(opened) is kind:  # A changed file may well be one of another format.
+                plain(sample.values(opened))
         laymap.check(path)
         if file.suffix in (".rec", ".idx"):
             with contextlib.suppress(laymap.LaymapError):
