@@ -74,3 +74,10 @@ class ClosedError(LaymapError, ValueError):
 
 def _shorten(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def refuse_placeholder(path: str, head: bytes) -> None:
+    """Raise if a file starts like the pointer that a clone without Git LFS leaves in its place."""
+    if head.startswith(b"version https://git-lfs"):
+        hint = "fetch the real file with `git lfs pull`"
+        raise FormatError("it is a Git LFS pointer", path=path, hint=hint)

@@ -7,6 +7,8 @@ import pytest
 
 from laymap.cli import COMMANDS, bench
 from laymap.formats import safetensors
+from laymap.formats.detection import detect
+from tests.conformance.test_conformance import SAMPLES
 from tests.formats.recordio.files import numbered, write
 from tests.support import peer
 
@@ -81,3 +83,34 @@ def test_importing_loads_no_format_and_no_optional_library():
     script = "import sys, laymap; laymap.open; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"ml_dtypes", "platformdirs", "typer", "rich", "laymap.formats.sphinx"} & {*loaded}
+
+
+@pytest.mark.parametrize(
+    ("option", "code"),
+    [
+        ("shape=3,3", 0),
+        ("shape=[3, 3]", 0),
+        ("cache=off", 0),
+        ("allow-extra", 0),
+        ("shape=x", 2),
+        ("index_base=one", 2),
+        ("allow_extra=maybe", 2),
+    ],
+)
+def test_option_values_are_read_by_their_type(tmp_path, command, option, code):
+    (tmp_path / "a.tns").write_text("1 1 2.5\n")
+    assert command("info", tmp_path / "a.tns", "-o", option)[0] == code
+
+
+@pytest.mark.parametrize(
+    ("sample", "target", "written"),
+    [
+        ("NNTrainer checkpoint", "out.ini", "NNTrainer model"),
+        ("NNTrainer checkpoint", "out.safetensors", "safetensors"),
+        ("sphinx mdef", "out.safetensors", None),
+        ("tensor coordinate", "out.npy", None),
+    ],
+)
+def test_a_targets_name_never_promises_another_format(tmp_path, command, sample, target, written):
+    code, _, _ = command("convert", SAMPLES[sample].build(tmp_path, "<"), tmp_path / target)
+    assert (detect(tmp_path / target)[0].name if code == 0 else None) == written

@@ -118,3 +118,16 @@ def test_pack_gives_the_documented_bytes():
     assert packed.hex() == "02000000000000000700000000000000" + "00" * 8 + "0000803f000000406869"
     header, body = mxnet.unpack(packed)
     assert (header.flag, header.label.dtype, header.id, body) == (2, np.float32, 7, b"hi")
+
+
+class Named(mxnet.MXRecordIO):
+    def __init__(self, folder):
+        super().__init__(folder / "a.rec", "r")
+        self.name = "kept"
+
+
+def test_a_subclass_pickles_with_its_attributes(tmp_path):
+    with mxnet.MXRecordIO(tmp_path / "a.rec", "w") as out:
+        out.write(b"one")
+    reader = pickle.loads(pickle.dumps(Named(tmp_path)))
+    assert (reader.name, reader.read()) == ("kept", b"one")

@@ -253,3 +253,21 @@ def test_a_lazy_array_indexes_like_numpy(index):
 @pytest.mark.parametrize("index", [-1, [0, -1], 4, 1.0, np.uint64(2**64 - 1), 2**70])
 def test_a_lazy_array_refuses_ids_out_of_range(index):
     pytest.raises(IndexError, Doubled().__getitem__, index)
+
+
+def test_stored_offsets_may_fill_gaps_but_not_overwrite(tmp_path):
+    @layout
+    class Scattered:
+        offset: int = u16()
+        late: np.ndarray = array(np.uint8, 2, at=offset)
+        early: np.ndarray = array(np.uint8, 2, at=2)
+
+    laymap.save(tmp_path / "file", Scattered(5, [1, 2], [3, 4]))
+    assert (tmp_path / "file").read_bytes() == bytes([5, 0, 3, 4, 0, 1, 2])
+    for offset in (0, 3):
+        with pytest.raises(laymap.FormatError, match="overlaps"):
+            laymap.save(tmp_path / "file", Scattered(offset, [1, 2], [3, 4]))
+
+
+def test_arithmetic_on_a_lazy_array_decodes_it():
+    np.testing.assert_array_equal(Doubled() / 2 + Doubled(), 3 * Doubled.stored)

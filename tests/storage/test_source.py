@@ -68,7 +68,7 @@ def test_a_folder_swapped_under_readers_never_mixes_versions(tmp_path, swap):
     def keep_swapping():
         for version in range(1, 60):
             if swap == "folder":
-                with publish_folder(tmp_path / "model") as draft:
+                with publish_folder(tmp_path / "model", "abc") as draft:
                     fill(draft, version)
             else:
                 (tmp_path / str(version)).mkdir()

@@ -4,7 +4,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,7 +53,10 @@ def compare(
         progress(number, rounds * len(sides))
         side = sides[number % len(sides)]
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            figures, checksum = process.submit(_one_side, path, options, side).result()
+            try:
+                figures, checksum = process.submit(_one_side, path, options, side).result()
+            except BrokenExecutor as error:
+                raise LaymapError(f"{path}: the measuring process died; out of memory?") from error
         runs[side].append(figures)
         checksums.add(checksum)
     if len(checksums) > 1:

@@ -23,7 +23,7 @@ class Workload(NamedTuple):
 
 def load(path: str, *, in_memory: bool, **options: Any) -> Workload:
     """Open a path mapped, or load it into private memory."""
-    opened = laymap.open(path, mmap=not in_memory, **options)
+    opened = laymap.open(path, **options | {"mmap": not in_memory})
     if hasattr(opened, "batch"):
         return _in_list([record.tobytes() for record in opened]) if in_memory else _records(opened)
     if hasattr(opened, "codebook"):

@@ -11,6 +11,14 @@ from laymap.cli.display import print_facts, print_json, progress
 from laymap.cli.options import AsJson, Force, OpenerOptions, keywords, refuse_overwrite
 from laymap.formats.detection import detect, function_named
 
+_WRITERS_OF_SUFFIX = {
+    ".safetensors": ("safetensors", "tensor", "nntrainer"),
+    ".ini": ("nntrainer",),
+    **dict.fromkeys((".tns", ".mtx", ".ttx"), ("tensor",)),
+    **dict.fromkeys((".rec", ".npy", ".npz", ".pt", ".h5", ".json"), ()),
+}
+"""A name that promises one format never gets another."""
+
 
 def convert(
     source: Annotated[str, typer.Argument(help="A file or a model folder.")],
@@ -31,9 +39,12 @@ def convert(
     """Write a file in another form or byte order."""
     refuse_overwrite(force, target)
     found, path = detect(source)
+    writers = _WRITERS_OF_SUFFIX.get(target.suffix.lower())
+    if writers is not None and not to and not found.opener.startswith(writers):
+        raise typer.BadParameter(f"a {found.name} cannot be written as {target.suffix}")
     opener = function_named(found.opener)
     with progress("Converting"), opener(path, **keywords(options, opener)) as opened:
-        if hasattr(opened, "named_arrays"):
+        if hasattr(opened, "named_arrays") and (to or target.suffix[1:]).lower() != "ini":
             write = functools.partial(_to_safetensors, opened.named_arrays())
         elif hasattr(opened, "convert"):
             write = opened.convert

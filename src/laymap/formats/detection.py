@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast, overload
 
-from laymap.errors import FormatError, LaymapError
+from laymap.errors import FormatError, LaymapError, refuse_placeholder
 from laymap.formats.table import FORMATS, HEAD_BYTES, RECORD_SET, Format, Probe
 from laymap.layout import load
 from laymap.storage import File, Source, StrPath
@@ -14,7 +14,6 @@ from laymap.storage import File, Source, StrPath
 T = TypeVar("T")
 
 _HINTS = {
-    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
     rb"\Z": "it is empty",
     rb"(\xef\xbb\xbf)?[^\t\n]+\t\d+\s": "if it is a RecordIO index, open the .rec file beside it",
@@ -42,6 +41,7 @@ def detect(
             path = file = Source.of(file, writable=writable)
         size = file.stamp.size
         probe = Probe(name, size, file.read(0, min(size, HEAD_BYTES)), is_folder=False)
+    refuse_placeholder(name, probe.head)
     for candidate in FORMATS:
         if candidate.recognises(probe):
             return candidate, path

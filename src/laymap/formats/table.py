@@ -78,7 +78,7 @@ FORMATS = (
     Format(
         "sparse tensor twin",
         "tensor:open",
-        lambda p: _is_safetensors(p) and b'"laymap.tensor"' in p.head[:256],
+        lambda p: _is_safetensors(p) and bool(re.search(rb'"laymap.tensor"\s*:\s*"', p.head[:256])),
     ),
     Format("safetensors", "safetensors:open", _is_safetensors),
     Format("Sphinx sendump", "sphinx:open_sendump", _is_sendump),

@@ -34,15 +34,17 @@ class _KeyedWriter(recordio.Writer):
         super().__init__(path, index)
         self.offsets: list[int] = []
 
-    def _listed(self, offsets: Offsets, base: int) -> tuple[Offsets, list[int | str]]:
+    def _listed(self, offsets: Offsets) -> tuple[Offsets, list[int | str]]:
         listed = offsets[list(self._keys)]
-        self.offsets += (listed + base).tolist()
+        self.offsets += listed.tolist()
         return listed, list(self._keys.values())
 
 
-def _publish(writer: recordio.Writer) -> None:
-    has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    if multiprocessing.util.is_exiting() and (has_crashed or sys.exception() is not None):
+def _publish(writer: recordio.Writer, handled_at_opening: int) -> None:
+    """Close a writer that its script left open, unless the process is ending in an exception."""
+    in_main = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    in_worker = id(sys.exception()) not in (id(None), handled_at_opening)
+    if multiprocessing.util.is_exiting() and (in_main or in_worker):
         writer.discard()
     writer.close()
 
@@ -77,7 +79,7 @@ class MXRecordIO:
             self._writer = _KeyedWriter(self.uri, self._written_index())
             # Unlike `weakref.finalize`, this also runs in a worker process, and never in a fork.
             self._finalise = multiprocessing.util.Finalize(
-                self, _publish, [self._writer], exitpriority=0
+                self, _publish, [self._writer, id(sys.exception())], exitpriority=0
             )
         else:
             self._shard = self._open_shard()
@@ -117,13 +119,14 @@ class MXRecordIO:
             self._writer.discard()
         self.close()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         if self.writable:
             raise LaymapError(f"{self.uri}: a writer cannot be pickled")
-        return type(self), self._arguments()
+        return vars(self) | {"_shard": None, "_records": None, "_idx": {}, "keys": None}
 
-    def _arguments(self) -> tuple[Any, ...]:
-        return self.uri, self.flag
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.open()
 
     def _written_index(self) -> StrPath | bool:
         return False
@@ -176,6 +179,10 @@ class MXIndexedRecordIO(MXRecordIO):
             self._idx_size = len(self.keys)
         return self._idx
 
+    @idx.setter
+    def idx(self, offsets: dict[Any, int]) -> None:
+        self._idx = offsets
+
     def seek(self, idx: Any) -> None:
         """Move to the record with a key."""
         if self._shard is None or self._records is None:
@@ -200,9 +207,6 @@ class MXIndexedRecordIO(MXRecordIO):
         return (
             [] if self._records is None else list(map(self.key_type, self._records.keys.tolist()))
         )
-
-    def _arguments(self) -> tuple[Any, ...]:
-        return self.idx_path, self.uri, self.flag, self.key_type
 
     def _written_index(self) -> StrPath | bool:
         return self.idx_path

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 
-class LazyArray(abc.ABC):
+class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
     """Shape and type are free; indexing decodes only the selected rows; `np.asarray` decodes all.
 
     The first index is an id. A negative id, such as a missed look-up's -1, is an `IndexError`.
@@ -56,6 +56,16 @@ class LazyArray(abc.ABC):
         if copy is False:
             raise ValueError("a lazy array cannot be had without decoding it into a copy")
         return np.asarray(self._decode(np.arange(len(self))), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, LazyArray) for out in options.get("out", ())):
+            raise TypeError("a lazy array is read-only; np.array() gives a copy to change")
+        decoded = (np.asarray(item) if isinstance(item, LazyArray) else item for item in inputs)
+        return getattr(ufunc, method)(*decoded, **options)
+
+    def tolist(self) -> list[Any]:
+        """Decode all, into nested lists."""
+        return list(np.asarray(self).tolist())
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.dtype} {self.shape}, decoded on demand>"

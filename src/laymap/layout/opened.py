@@ -121,5 +121,7 @@ def byte_map(opened: object) -> list[Extent]:
 def _unpickle(reopen: functools.partial[Opened], expected: int) -> Opened:
     opened = reopen()
     if opened._fingerprint() != expected:
-        raise LaymapError(f"{reopen.args[0]}: changed since it was opened; open it again")
+        paths = reopen.args[0]
+        name = f"{paths[0]} or another file of its set" if isinstance(paths, tuple) else paths
+        raise LaymapError(f"{name}: changed since it was opened; open it again")
     return opened

@@ -21,6 +21,7 @@ class Reader(Cursor):
         super().__init__(source.path)
         self.source = source
         self.claims: list[Claim] = []
+        self.repeats = 0
         self.furthest = 0
         """The furthest offset left behind by a jump to a stored offset."""
 

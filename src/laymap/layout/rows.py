@@ -54,6 +54,7 @@ class Rows:
     extra_rows: bool = False
     wrapped: bool = False
     rewrite: Callable[[bytes], bytes] | None = None
+    surplus_hint: str | None = None
 
     def blocks(self) -> Iterator[NDArray[np.void]]:
         """Parse in bounded memory, giving structured arrays; a wrong count is raised on the way."""
@@ -118,7 +119,12 @@ class Rows:
             size = len(parsed[0] if isinstance(parsed, list) else parsed)
             if self.count is not None and seen + size > self.count:
                 if not self.extra_rows:
-                    raise self.error(self.count, expected=f"{self.count:,} rows", found="more")
+                    raise self.error(
+                        self.count,
+                        expected=f"{self.count:,} rows",
+                        found="more",
+                        hint=self.surplus_hint,
+                    )
                 yield [column[: self.count - seen] for column in _as_columns(parsed)]
                 return
             seen += size
@@ -161,7 +167,9 @@ class Rows:
 
 
 def _type_text(dtype: np.dtype[Any]) -> str:
-    return " x ".join([*map(str, dtype.shape), str(dtype.base)])
+    return " x ".join(
+        [*map(str, dtype.shape), "text" if dtype.base.kind in "OSU" else str(dtype.base)]
+    )
 
 
 def _as_columns(parsed: _Parsed) -> Columns:

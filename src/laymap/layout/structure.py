@@ -18,7 +18,7 @@ from laymap.layout.writing import Writer
 T = TypeVar("T")
 
 MAX_REPEATS = 1 << 20
-"""Each repeat is a Python object; long runs of one size belong in an `array`."""
+"""In one file. Each repeat is a Python object, so long runs belong in an `array`."""
 
 
 class When(Wrapper):
@@ -93,7 +93,8 @@ class Repeat(Field):
         label = reader.label
         items: list[Any] = []
         while not self._is_complete(items, count, reader):
-            if max(len(items) + 1, count or 0) > MAX_REPEATS:
+            reader.repeats += 1
+            if max(reader.repeats, count or 0) > MAX_REPEATS:
                 raise reader.error(
                     field=label, expected=f"at most {MAX_REPEATS:,} items", found=count
                 )

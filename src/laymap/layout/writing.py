@@ -28,12 +28,35 @@ class Writer(Cursor):
         super().__init__(path)
         self._file = file
         self._size = 0
+        self._gaps: list[range] = []
 
     def put(self, data: bytes | memoryview) -> None:
         """Write bytes at the current offset."""
+        if self.offset < self._size:
+            self._refuse_overlap(data)
         self._file.write(data)
         self.offset += len(data)
         self._size = max(self._size, self.offset)
+
+    def _refuse_overlap(self, data: bytes | memoryview) -> None:
+        """Going back to a stored offset may fill a gap, but not change what a field wrote."""
+        old = np.frombuffer(self._file.read(min(len(data), self._size - self.offset)), np.uint8)
+        self._file.seek(-len(old), 1)
+        changed = old != np.frombuffer(data, np.uint8, len(old))
+        start, stop = self.offset, self.offset + len(old)
+        for gap in self._gaps:
+            changed[max(gap.start - start, 0) : max(gap.stop - start, 0)] = False
+        if changed.any():
+            raise self.error("it overlaps an earlier field", offset=start + int(changed.argmax()))
+        self._gaps = [
+            rest
+            for gap in self._gaps
+            for rest in (
+                range(gap.start, min(gap.stop, start)),
+                range(max(gap.start, stop), gap.stop),
+            )
+            if rest
+        ]
 
     def put_array(self, array: Any, dtype: np.dtype[Any]) -> None:
         """Write an array, a lazy accessor or a `Streamed` as `dtype`."""
@@ -86,6 +109,8 @@ class Writer(Cursor):
         if (inside := min(offset, self._size)) != self.offset:
             self._file.seek(inside - self.offset, 1)
             self.offset = inside
+        if self.offset < offset:
+            self._gaps.append(range(self.offset, offset))
         while self.offset < offset:
             self.put(bytes(min(offset - self.offset, _BLOCK_BYTES)))
 

@@ -42,8 +42,8 @@ class Sampler:
         self,
         count: int,
         batch_size: int,
-        *,
         seed: int = 0,
+        *,
         rank: int | None = None,
         world_size: int | None = None,
         shuffle: bool = True,
@@ -61,6 +61,11 @@ class Sampler:
     def epoch(self) -> int:
         """The epoch under way, or else the one to come."""
         return self._progress.epoch
+
+    @property
+    def batch_size(self) -> int:
+        """The size of a full batch, on one rank."""
+        return self._shares.batch_size
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. Naming that of a loaded state keeps its position."""

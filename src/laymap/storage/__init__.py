@@ -1,7 +1,8 @@
 """Bytes in and out, with no format known. Only this package opens, maps or renames files."""
 
-from laymap.storage.atomic import Draft, publish, publish_folder
+from laymap.storage.atomic import Draft, publish
 from laymap.storage.file import File, Stamp, StrPath, Versioned
+from laymap.storage.folders import publish_folder
 from laymap.storage.source import Bytes, Source, open_together
 
 __all__ = [

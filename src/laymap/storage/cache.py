@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, TypeAlias
 
 from laymap.storage.atomic import publish
 from laymap.storage.file import File, Stamp, StrPath, Versioned, sample_checksum
-from laymap.storage.locks import lock_file
+from laymap.storage.locks import locked
 from laymap.storage.source import Source
 
 CacheOption: TypeAlias = StrPath | bool | None
@@ -39,12 +39,17 @@ def folder(option: CacheOption = None) -> str | None:
     if option is False:
         return None
     if option is not None and option is not True:
-        return os.path.abspath(option)
+        return os.path.abspath(os.path.expanduser(option))
     if chosen := os.environ.get("LAYMAP_CACHE", "").strip():
         return None if chosen.lower() in _OFF else os.path.abspath(os.path.expanduser(chosen))
     import platformdirs
 
     return platformdirs.user_cache_dir("laymap")
+
+
+def pinned(option: CacheOption) -> CacheOption:
+    """The option in a form that means the same from any working folder, for a pickle."""
+    return option if option is None or isinstance(option, bool) else folder(option)
 
 
 def derive(
@@ -136,7 +141,7 @@ def _open_entry(path: str) -> File | None:
 def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> File:
     root = os.path.dirname(path)
     os.makedirs(root, mode=0o700, exist_ok=True)
-    with lock_file(f"{path}.lock"):
+    with locked(path):
         if file := _open_entry(path):
             return file
         with publish(path) as out:

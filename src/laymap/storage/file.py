@@ -32,7 +32,7 @@ class Stamp(NamedTuple):
         return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, regular)
 
 
-class Versioned(Protocol):
+class Readable(Protocol):
     """One version of one file, however its bytes are reached."""
 
     @property
@@ -44,8 +44,21 @@ class Versioned(Protocol):
     def read(self, offset: int, size: int) -> bytes: ...
 
 
+class Version(NamedTuple):
+    """All that identifies a version, for a file that is no longer held open."""
+
+    path: str
+    stamp: Stamp
+    checksum: int
+
+
+Versioned: TypeAlias = Readable | Version
+
+
 def sample_checksum(file: Versioned) -> int:
     """Checksum the start, the end and evenly spaced places between, whatever the file's size."""
+    if isinstance(file, Version):
+        return file.checksum
     last = file.stamp.size - _SAMPLE_BYTES
     if last < _SAMPLES * _SAMPLE_BYTES:
         return zlib.crc32(file.read(0, file.stamp.size))

@@ -7,31 +7,44 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def lock_folder(path: str) -> Iterator[None]:
-    """Lock a folder, leaving no trace in it."""
-    with _locked(path, os.O_RDONLY):
-        yield
-
-
-@contextlib.contextmanager
-def lock_file(path: str) -> Iterator[None]:
-    """Lock a file that exists only for the purpose."""
-    with _locked(path, os.O_RDWR | os.O_CREAT):
-        try:
-            yield
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-
-
-@contextlib.contextmanager
-def _locked(path: str, flags: int) -> Iterator[None]:
-    with contextlib.ExitStack() as cleanup:
-        if sys.platform != "win32":
-            import fcntl
-
+def locked(path: str) -> Iterator[bool]:
+    """Be the only one to work on `path`, by a file beside it; gives whether there is a lock."""
+    folder, name = os.path.split(path)
+    lock = os.path.join(folder, f".{name[:60]}.lock")
+    descriptor = _acquire(lock)
+    try:
+        yield descriptor is not None
+    finally:
+        if descriptor is not None:
             with contextlib.suppress(OSError):
-                descriptor = os.open(path, flags, 0o666)
-                cleanup.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+                os.unlink(lock)
+            _release(descriptor)
+
+
+if sys.platform == "win32":
+
+    def _acquire(lock: str) -> int | None:
+        return None
+
+    _release = os.close
+
+else:
+    import fcntl
+
+    def _acquire(lock: str) -> int | None:
+        while True:
+            with contextlib.ExitStack() as unless_held:
+                try:
+                    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+                    unless_held.callback(_release, descriptor)
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                except OSError:
+                    return None
+                if os.fstat(descriptor).st_nlink:  # Otherwise its last holder removed it.
+                    unless_held.pop_all()
+                    return descriptor
+
+    def _release(descriptor: int) -> None:
+        with contextlib.suppress(OSError):  # Closing alone would leave it to a forked child.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.storage.file import File
-from laymap.storage.source import Bytes, map_file
+from laymap.storage.source import Bytes, map_file, same_bytes
 
 Root: TypeAlias = "np.memmap[Any, Any]"
 
 _MAPPINGS = "/proc/self/maps"
 """Where Linux says which file a mapping shows. Elsewhere the bytes are compared."""
-_COMPARED_BYTES = 1 << 22
 
 
 def writable_views(arrays: Iterable[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -75,9 +74,7 @@ def _mapped_files() -> Callable[[int], list[bytes]]:
 
 
 def _same_bytes(root: Root, twin: Bytes) -> bool:
-    old, new = root.ravel("K").view(np.uint8), twin[root.offset : root.offset + root.nbytes]
-    blocks = (slice(at, at + _COMPARED_BYTES) for at in range(0, len(old), _COMPARED_BYTES))
-    return all(np.array_equal(old[block], new[block]) for block in blocks)
+    return same_bytes(root.ravel("K").view(np.uint8), twin[root.offset :][: root.nbytes])
 
 
 def _address(array: NDArray[Any]) -> int:

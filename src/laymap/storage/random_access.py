@@ -86,10 +86,16 @@ class RandomAccessFile:
 
 
 def open_many(paths: Iterable[StrPath], *, mmap: bool, writable: bool) -> list[RandomAccessFile]:
-    """Open files, holding the first and as many more as fit in half the process's descriptors."""
+    """Open files, holding as many as fit in half the process's descriptors."""
     share = min(_descriptor_limit() // 2, _MAX_HELD)
+    # A set's first file may go a little beyond, so that a large set leaves room for small ones.
     return [
-        RandomAccessFile(path, mmap=mmap, writable=writable, hold=not number or len(_held) < share)
+        RandomAccessFile(
+            path,
+            mmap=mmap,
+            writable=writable,
+            hold=len(_held) < (share if number else share * 5 // 4),
+        )
         for number, path in enumerate(paths)
     ]
 

@@ -13,8 +13,10 @@ from laymap.storage.file import File, Stamp, StrPath
 
 Bytes: TypeAlias = NDArray[np.uint8]
 
+PINNING_ATTEMPTS = 100
+"""How often to start again when files are replaced while they are being opened."""
+
 _COMPARED_BYTES = 1 << 22
-_PINNING_ATTEMPTS = 100
 
 
 class Source:
@@ -90,12 +92,13 @@ class Source:
             return True
         if any(view.tobytes() != copy.astype(view.dtype).tobytes() for view, copy in self._swapped):
             return False
-        file = File(self.path)
-        return file.stamp.size == self.size and all(
-            self.read(start, _COMPARED_BYTES)
-            == file.read(start, min(_COMPARED_BYTES, self.size - start))
-            for start in range(0, self.size, _COMPARED_BYTES)
-        )
+        return same_bytes(self.data, Source.open(self.path).data)
+
+
+def same_bytes(first: Bytes, second: Bytes) -> bool:
+    """Compare two runs of bytes in bounded memory."""
+    blocks = (slice(at, at + _COMPARED_BYTES) for at in range(0, len(first), _COMPARED_BYTES))
+    return len(first) == len(second) and all(np.array_equal(first[at], second[at]) for at in blocks)
 
 
 def map_file(file: File, *, writable: bool = False) -> Bytes | None:
@@ -133,7 +136,7 @@ def open_together(
     Returns the resolved folder too. If it is swapped meanwhile, the opening starts again.
     """
     wanted = list(names)
-    for _ in range(_PINNING_ATTEMPTS):
+    for _ in range(PINNING_ATTEMPTS):
         resolved = os.path.realpath(folder)
         before = _version_of(resolved)
         sources = {}
@@ -141,7 +144,7 @@ def open_together(
             try:
                 path = os.path.join(resolved, name)
                 sources[name] = Source.open(path, mmap=mmap, writable=writable)
-            except FileNotFoundError:
+            except (FileNotFoundError, IsADirectoryError):
                 continue
         if before is not None and before == _version_of(folder):
             return resolved, sources

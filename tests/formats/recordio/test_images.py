@@ -77,3 +77,22 @@ def test_a_record_that_is_no_image_is_named(tmp_path, payload, message):
 @pytest.mark.parametrize("label", [1.0, [2, 4, 0, 0, 0, 0], [2, 5, 1], [np.nan, 5], [9, 5]])
 def test_boxes_refuses_other_labels(label):
     pytest.raises(laymap.FormatError, recordio.boxes, label)
+
+
+@pytest.mark.parametrize("people", [20, 400])
+@pytest.mark.parametrize("arrangement", ["renumbered", "split", "every other line"])
+def test_identities_stay_hidden_however_a_set_is_arranged(tmp_path, people, arrangement):
+    path = write_faces(tmp_path, [2] * people, body=bytes(20))
+    records, count = recordio.open(path), 2 * people
+    payloads, keys = list(map(bytes, records)), records.keys.tolist()
+    if arrangement == "renumbered":
+        write(path, payloads)
+    elif arrangement == "split":
+        write(tmp_path / "a.rec", payloads[: count + 5], keys[: count + 5])
+        write(path, payloads[count + 5 :], keys[count + 5 :])
+    else:
+        lines = path.with_suffix(".idx").read_text().splitlines(keepends=True)
+        path.with_suffix(".idx").write_text("".join(lines[::2]))
+        count = people
+    images = recordio.open_images(tmp_path)
+    assert len(images) == count and all(len(body) for body, _ in images)

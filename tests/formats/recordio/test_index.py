@@ -54,6 +54,8 @@ def test_key_type_settles_what_numbers_are(tmp_path):
         lambda text: "\n" + text.replace("\n", "\n \n"),
         lambda text: text.rstrip(),
         lambda text: text.replace("\t", "  "),
+        lambda text: text.replace("\t", " ", 1),
+        lambda text: " ".join(text.rsplit("\t", 1)),
         lambda text: text.replace("\t", " \t "),
         lambda text: text.replace("\n", "\tnote\n"),
     ],
@@ -132,5 +134,7 @@ positions = np.random.default_rng(0).permutation(10_000)[:4096]
 for batch in [records.batch(positions) for records in sets]:
     assert [int(bytes(record)) for record in batch] == positions.tolist()
 assert sets[0].mapped
+alone = [laymap.open(path) for path in sets[0].paths[:2000]]
+assert [int(bytes(records[0])) for records in alone] == list(range(2000))
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)

@@ -111,3 +111,32 @@ def test_info_sums_up_labels(tmp_path, command):
     assert facts["records"] == 7 and facts["payload_bytes"] == {"min": 25, "max": 31, "mean": 28}
     assert facts["first_label"] == {"min": 0, "max": 2, "distinct": 3}
     assert laymap.check(path) == []
+
+
+@pytest.mark.parametrize(
+    ("index", "patch", "kept"),
+    [
+        (
+            "a 0,b 16,c 32,d 48",
+            (20, b"\x18"),
+            {"a": 0, "c": 2, "d": 3},
+        ),  # b now ends where d starts.
+        ("a 0,b 16,d 48", (32, b"XXXX"), {"a": 0, "b": 1, "d": 3}),
+        ("d 48,a 0,alias 0,b x,c 32", (0, b""), {"d": 3, "a": 0, "alias": 0, "c": 2, "4": 1}),
+    ],
+)
+def test_repair_uses_what_is_left_of_the_index(tmp_path, index, patch, kept):
+    path = write(tmp_path / "a.rec", [b"record %d" % n for n in range(4)])
+    path.with_suffix(".idx").write_text(index.replace(" ", "\t").replace(",", "\n"))
+    overwrite(path, *patch)
+    recordio.repair(path, tmp_path / "b.rec")
+    repaired = recordio.open(tmp_path / "b.rec")
+    assert repaired.keys.tolist() == list(kept)
+    assert payloads_of(repaired) == [b"record %d" % n for n in kept.values()]
+
+
+def test_extract_then_pack_keeps_keys(tmp_path):
+    path = write(tmp_path / "a.rec", [image(JPEG, 1)] * 2, [10, 11])
+    recordio.extract(recordio.open(path), tmp_path / "out")
+    recordio.pack(tmp_path / "out/labels.lst", tmp_path / "b.rec")
+    assert recordio.open(tmp_path / "b.rec").keys.tolist() == [10, 11]

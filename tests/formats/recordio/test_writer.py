@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -113,3 +114,31 @@ def test_killed_at_any_step_it_leaves_the_old_set_the_new_one_or_an_error(tmp_pa
             break
     old = (("a", b"old"), ("b", b"one")) if had_index else ((0, b"old"), (1, b"one"))
     assert list(dict.fromkeys(outcomes)) == [old, "error", (("c", b"new"), ("d", b"set"))]
+
+
+def test_no_index_that_a_reader_could_find_stays_old(tmp_path):
+    path = write(tmp_path / "a.rec", [b"cat", b"dog"], ["cat", "dog"])
+    (tmp_path / "link.rec").symlink_to(path)
+    with recordio.Writer(tmp_path / "link.rec") as out:
+        out.write(b"dog", "dog"), out.write(b"cat", "cat")
+    assert bytes(recordio.open(path).by_key("cat")) == b"cat"
+    path.with_suffix(".idx").rename(tmp_path / "a.rec.idx")
+    with recordio.Writer(path, index=False) as out:
+        out.write(b"one")
+    assert recordio.open(path).keys.tolist() == [0]
+
+
+def test_readers_wait_for_live_writers_and_never_get_a_mix(tmp_path):
+    def keep_writing(name):
+        for _ in range(40):
+            with recordio.Writer(path) as out:
+                out.write(name.encode(), name)
+
+    path = write(tmp_path / "a.rec", [b"old"], ["old"])
+    with ThreadPoolExecutor(3) as pool:
+        writers = [pool.submit(keep_writing, name) for name in "abc"]
+        while not all(writer.done() for writer in writers):
+            records = recordio.open(path)
+            assert bytes(records[0]).decode() == records.keys[0]
+    assert [writer.result() for writer in writers] == [None] * 3
+    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]

@@ -139,7 +139,7 @@ def _layer_rows(nodes: Iterable[Node]) -> Iterator[dict[str, Any]]:
 
 
 def open_graph(
-    path: StrPath,
+    ini: StrPath,
     *,
     mmap: bool = True,
     writable: bool = False,
@@ -153,4 +153,4 @@ def open_graph(
     external backbone or of an unknown layer that has no weights. `resolver` turns each path in
     the file into one to open. Text is always read, whatever `mmap` and `writable` say.
     """
-    return Graph(path, rules, output_shapes, resolver)
+    return Graph(ini, rules, output_shapes, resolver)

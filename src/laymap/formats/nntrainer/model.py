@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pathlib
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
@@ -80,6 +81,10 @@ class Model(Opened):
                 arrays[name] = weight
         return arrays
 
+    def convert(self, target: StrPath, *, to: str | None = None) -> None:
+        """Write the graph as one INI. `laymap convert` writes `named_arrays` as safetensors."""
+        self.graph.convert(target, to=to)
+
     def summary(self) -> dict[str, Any]:
         return self.graph.summary() | {
             "weight_file": self.path,
@@ -130,6 +135,18 @@ def _own_weights(graph: Graph) -> str:
     )
 
 
+def _from_one_folder(ini: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:
+    """Resolve the folder that both paths go through once, in case it is a link that is swapped."""
+    if weights is None or isinstance(ini, Source) or isinstance(weights, Source):
+        return ini, weights
+    both = [pathlib.Path(path).absolute() for path in (ini, weights)]
+    shared = next((folder for folder in both[0].parents if folder in both[1].parents), None)
+    if shared is None:
+        return ini, weights
+    resolved = pathlib.Path(os.path.realpath(shared))
+    return resolved / both[0].relative_to(shared), resolved / both[1].relative_to(shared)
+
+
 def _require_unchanged(graph: Graph) -> None:
     """A folder that was swapped since the graph was read would give another version's weights."""
     for source in graph._held_sources():
@@ -138,7 +155,7 @@ def _require_unchanged(graph: Graph) -> None:
 
 
 def open_model(
-    path: StrPath,
+    ini: StrPath,
     weights: StrPath | None = None,
     *,
     mmap: bool = True,
@@ -155,7 +172,8 @@ def open_model(
     default the tail tells. `allow_extra` accepts a tail of no known form. The other options are
     those of `open_graph`.
     """
-    graph = open_graph(path, rules=rules, output_shapes=output_shapes, resolver=resolver)
+    ini, weights = _from_one_folder(ini, weights)
+    graph = open_graph(ini, rules=rules, output_shapes=output_shapes, resolver=resolver)
     return Model(graph, weights, mmap=mmap, writable=writable, mode=mode, allow_extra=allow_extra)
 
 
@@ -172,6 +190,7 @@ def open(
     resolver: Resolver | None = None,
 ) -> Model | Graph:
     """Like `open_model` if `weights` is given or the INI's own file exists, else `open_graph`."""
+    path, weights = _from_one_folder(path, weights)
     graph = open_graph(path, rules=rules, output_shapes=output_shapes, resolver=resolver)
     if weights is None and not os.path.isfile(graph.weights_path or ""):
         return graph

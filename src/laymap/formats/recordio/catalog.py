@@ -9,19 +9,22 @@ import numpy as np
 
 from laymap.errors import LaymapError
 from laymap.formats.recordio.frames import Offsets
+from laymap.formats.recordio.idx import is_unfinished
 from laymap.formats.recordio.index import Index, build_index, build_share
 from laymap.formats.recordio.keys import KeyFinder, KeyTable, build_key_table
 from laymap.formats.recordio.paths import Paths, expand, find_index
 from laymap.formats.recordio.shards import Shards
 from laymap.layout import resolve, write
-from laymap.storage import Stamp, StrPath
-from laymap.storage.cache import CacheOption, derive
+from laymap.storage import Stamp, StrPath, Versioned
+from laymap.storage.cache import CacheOption, derive, pinned
+from laymap.storage.file import Version, sample_checksum
+from laymap.storage.locks import locked
 from laymap.storage.random_access import RandomAccessFile, open_many
+from laymap.storage.source import PINNING_ATTEMPTS
 
 T = TypeVar("T")
 IndexOption: TypeAlias = StrPath | Sequence[StrPath | None] | bool | None
 
-_PINNING_ATTEMPTS = 100
 _SCAN_SPEEDUP = 16
 """Scanning a byte of records is about this much quicker than parsing a byte of index."""
 
@@ -42,9 +45,12 @@ class Catalog:
     ) -> None:
         if key_type not in (None, int, str):
             raise ValueError(f"key_type is int, str or None, not {key_type!r}")
-        files, self.indexes = _pin(expand(paths), index, mmap=mmap, writable=writable)
+        files, indexes = _pin(expand(paths), index, mmap=mmap, writable=writable)
         self.shards = Shards(files)
-        self.files = [*files, *filter(None, self.indexes)]
+        self.indexes = [
+            file and Version(file.path, file.stamp, sample_checksum(file)) for file in indexes
+        ]
+        self.files: list[Versioned] = [*files, *filter(None, self.indexes)]
         self.paths = tuple(file.path for file in files)
         self.options: dict[str, Any] = {
             "index": [file and file.path for file in self.indexes],
@@ -52,19 +58,19 @@ class Catalog:
             "share": share,
             "mmap": mmap,
             "writable": writable,
-            "cache": os.path.abspath(cache) if isinstance(cache, str | os.PathLike) else cache,
+            "cache": pinned(cache),
         }
         """With `paths`, what opens this version again from any folder."""
         work = sum(
             index.size if index else file.size // _SCAN_SPEEDUP // (share[1] if share else 1)
-            for file, index in zip(files, self.indexes, strict=False)
+            for file, index in zip(files, indexes, strict=False)
         )
         self.index = self.derived(
             Index,
             lambda: (
                 build_share(self.shards, *share)
                 if share
-                else build_index(self.shards, self.indexes, key_type)
+                else build_index(self.shards, indexes, key_type)
             ),
             work,
         )
@@ -109,7 +115,7 @@ def _pin(
     A writer changes the index before and after the data, so an index that is the same after the
     data was opened as before belongs to it.
     """
-    for _ in range(_PINNING_ATTEMPTS):
+    for _ in range(PINNING_ATTEMPTS):
         places = _index_places(paths, index)
         named = [place for place in places if place is not None]
         # Indexes are read once, so only a lone one is worth a descriptor.
@@ -118,6 +124,10 @@ def _pin(
             for place in named
         ]
         files = open_many(paths, mmap=mmap, writable=writable)
+        for path, file in zip(paths, opened if len(opened) == len(paths) else (), strict=False):
+            if is_unfinished(file):
+                with locked(os.path.realpath(path)):  # Wait for the writer, if it lives.
+                    pass
         if places == _index_places(paths, index) and all(
             not file.stamp.regular or file.stamp == Stamp.of(place)
             for place, file in zip(named, opened, strict=True)

@@ -8,6 +8,7 @@ import bisect
 import os
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laymap.errors import FormatError
 from laymap.formats.recordio.catalog import Catalog
@@ -15,12 +16,13 @@ from laymap.formats.recordio.frames import FRAME_BYTES, Offsets
 from laymap.formats.recordio.header import HEADER_BYTES, headers_in, unpack_image
 from laymap.formats.recordio.index import KeyKind
 from laymap.formats.recordio.keys import Selection, key_bits
-from laymap.formats.recordio.shard import Shard
 from laymap.layout import array, i64, layout, text_lines
 from laymap.storage import Source
+from laymap.storage.readahead import finish
 
-_META_BYTES = HEADER_BYTES + 8
-_MAX_STRAYS = 64
+_META_BYTES = FRAME_BYTES + HEADER_BYTES + 8
+_SAMPLED_RECORDS = 32
+_MAX_READ_RECORDS = 256
 
 
 @layout(byte_order="=")
@@ -32,22 +34,15 @@ class Faces:
 
 
 def hidden_rows(catalog: Catalog, is_declared: bool) -> Offsets:
-    """Find the meta and identity records, in a few reads for each file that has an index.
+    """Find the records without a body, from the index and a bounded number of reads.
 
-    Without a meta record there are none, unless the set `is_declared` to be a face set.
+    Without a meta record none is hidden, unless the set `is_declared` to be a face set.
     """
 
     def build() -> Faces:
-        rows, keys = np.arange(catalog.index.count), key_bits(catalog.index)
-        found = [
-            rows[places][
-                _hidden_places(catalog, keys, shard.unmapped(), rows[places], offsets, is_declared)
-            ]
-            for shard, places, offsets in catalog.shards.grouped(catalog.offsets)
-        ]
-        hidden = np.sort(np.concatenate([rows[:0], *found]))
+        hidden = _bodiless_rows(catalog, is_declared)
         # Records that hold only labels, with no image among them, are no face set.
-        return Faces(hidden=hidden if len(hidden) < len(rows) else hidden[:0])
+        return Faces(hidden=hidden if len(hidden) < catalog.index.count else hidden[:0])
 
     return np.asarray(catalog.derived(Faces, build, 8 * catalog.index.count, is_declared).hidden)
 
@@ -61,17 +56,11 @@ def image_rows(count: int, hidden: Offsets) -> Selection:
     return np.delete(np.arange(count), hidden)
 
 
-def _hidden_places(
-    catalog: Catalog,
-    all_keys: Offsets,
-    shard: Shard,
-    rows: Offsets,
-    offsets: Offsets,
-    is_declared: bool,
-) -> Offsets:
-    def bodiless(place: int) -> tuple[int, int] | None:
+def _bodiless_rows(catalog: Catalog, is_declared: bool) -> Offsets:
+    def header_alone(row: int) -> tuple[int, int] | None:
         """The label count and id of a record with a header and nothing else."""
-        offset = int(offsets[place])
+        shard, offset = catalog.shards.locate(int(catalog.offsets[row]))
+        shard = shard.unmapped()
         try:
             if shard.parts(offset)[1] - offset > 2 * _META_BYTES:
                 return None
@@ -80,42 +69,58 @@ def _hidden_places(
             return None
         return None if len(body) else (np.size(label), id)
 
-    def is_meta(place: int) -> bool:
-        return (bodiless(place) or (0,))[0] == 2
+    def is_range(row: int) -> bool:
+        return (header_alone(row) or (0,))[0] == 2
 
-    def small_places() -> Offsets:
-        return np.flatnonzero(catalog.gaps(rows) <= FRAME_BYTES + _META_BYTES)
-
-    if not any(catalog.indexes) or catalog.index.key_kind > KeyKind.SIGNED:
-        # Header ids stand in for the keys.
-        small = small_places()
-        headers, bodies = headers_in(
-            *catalog.shards.heads(catalog.offsets[rows[small]], HEADER_BYTES)
-        )
-        empty = bodies == 0
-        has_meta = (empty & (headers["flag"] == 2) & (headers["id"] == 0)).any()
-        return small.compress(empty) if has_meta or is_declared else small[:0]
-    keys = all_keys[rows]
+    # No image fits in the bytes of such a record, so the index alone nearly tells them all.
+    is_suspect = catalog.gaps(np.arange(catalog.index.count)) <= _META_BYTES
+    has_keys = any(catalog.indexes) and catalog.index.key_kind <= KeyKind.SIGNED
+    keys = key_bits(catalog.index) if has_keys else np.empty(0, np.int64)
     zeros = np.flatnonzero(keys == 0)
-    meta = zeros if len(zeros) and is_meta(zeros[-1]) else zeros[:0]
-    if not len(meta) and not is_declared:
-        return meta
-    # Identities have the highest keys, so bisection finds the first exactly.
-    by_key = keys.argsort(kind="stable")
-    by_key = by_key[keys[by_key] != 0]
-    hidden = np.append(meta, by_key[bisect.bisect_left(by_key, True, key=is_meta) :])
-    strays = np.setdiff1d(small_places(), hidden)
-    if len(strays) <= _MAX_STRAYS:
-        hidden = np.append(hidden, strays[[bodiless(place) is not None for place in strays]])
-    return hidden
+    if len(zeros) == 1 and is_range(zeros[0]):
+        # An index that skips records hides their sizes, but identities have the highest keys.
+        by_key = keys.argsort(kind="stable")
+        by_key = by_key[keys[by_key] != 0]
+        is_suspect[by_key[bisect.bisect_left(by_key, True, key=is_range) :]] = True
+        is_suspect[zeros] = True
+        is_declared = True
+    suspects = np.flatnonzero(is_suspect)
+    if any(catalog.indexes) and len(suspects) > _MAX_READ_RECORDS:
+        if not is_declared and (2, 0) not in map(header_alone, _spread(_run_ends(is_suspect))):
+            return suspects[:0]
+        if all(map(header_alone, _spread(suspects))):
+            return suspects
+    # They are few, or a scan has read them already, or tiny bodies lie among them.
+    offsets = catalog.offsets[suspects]
+    finish(catalog.shards.hints(offsets[:_MAX_READ_RECORDS], np.full(len(offsets), _META_BYTES)))
+    try:
+        headers, bodies = headers_in(*catalog.shards.heads(offsets, HEADER_BYTES))
+    except FormatError:  # Damage must not keep the sound images from opening.
+        alone = suspects.compress([header_alone(row) is not None for row in suspects.tolist()])
+        return alone if is_declared else alone[:0]
+    has_meta = ((bodies == 0) & (headers["flag"] == 2) & (headers["id"] == 0)).any()
+    return suspects.compress(bodies == 0) if is_declared or has_meta else suspects[:0]
+
+
+def _run_ends(is_suspect: NDArray[np.bool_]) -> Offsets:
+    """Builders put the meta record first or last among the records without a body."""
+    padded = np.pad(is_suspect, 1)
+    return np.flatnonzero(is_suspect & ~(padded[:-2] & padded[2:]))
+
+
+def _spread(rows: Offsets) -> list[int]:
+    """A bounded number of rows, evenly spaced, with the first and the last."""
+    places = np.linspace(0, len(rows) - 1, min(len(rows), _SAMPLED_RECORDS)).round().astype(int)
+    return list(rows[places].tolist())
 
 
 def declared_counts(path: str) -> tuple[int, int | None] | None:
     """The classes, and the images if given, in the `property` file beside a face set."""
-    place = os.path.join(os.path.dirname(path), "property")
-    if not os.path.isfile(place):
-        return None
-    lines = [line.strip() for _, line in text_lines(Source.open(place))]
+    places = (
+        os.path.join(os.path.dirname(file), "property") for file in (path, os.path.realpath(path))
+    )
+    place = next(filter(os.path.isfile, places), None)
+    lines = [line.strip() for _, line in text_lines(Source.open(place))] if place else []
     shape = [field.strip() for field in lines[0].split(b",")] if lines else []
     if len(shape) != 3 or not all(field.isdigit() and len(field) < 19 for field in shape):
         return None

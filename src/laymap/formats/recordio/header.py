@@ -24,9 +24,9 @@ class ImageHeader:
     id2: int = u64()
 
 
-HEADER = dtype_of(ImageHeader)
-HEADER_BYTES = HEADER.itemsize
+HEADER_BYTES = dtype_of(ImageHeader).itemsize
 
+_HEADERS = {order: dtype_of(ImageHeader, order) for order in ByteOrder}
 _STRUCTS: dict[ByteOrder, Any] = {order: struct_of(ImageHeader, order) for order in ByteOrder}
 _LABELS = {order: np.dtype(f"{order}f4") for order in ByteOrder}
 _EXACT_UP_TO = 1 << 24
@@ -63,7 +63,7 @@ def _as_float32(label: ArrayLike) -> NDArray[np.float32]:
 
 
 def unpack_image(
-    payload: Bytes, order: ByteOrder = ByteOrder.LITTLE
+    payload: Any, order: ByteOrder = ByteOrder.LITTLE
 ) -> tuple[Bytes, Label, int, int]:
     """Split a payload into body, label, id and id2, without copying."""
     size = len(payload)
@@ -79,15 +79,15 @@ def unpack_image(
             hint="if these are not image records, use recordio.open",
         )
     if flag:
-        label = native(payload[HEADER_BYTES:start].view(_LABELS[order]))
+        label = native(np.frombuffer(payload, _LABELS[order], flag, HEADER_BYTES))
     return payload[start:], label, id, id2
 
 
 def headers_in(
-    heads: Bytes, lengths: NDArray[np.int64]
+    heads: Bytes, lengths: NDArray[np.int64], order: ByteOrder = ByteOrder.LITTLE
 ) -> tuple[NDArray[np.void], NDArray[np.int64]]:
     """The headers in rows of first bytes, and each body's length, negative if none fits."""
-    headers = heads[:, :HEADER_BYTES].view(HEADER)[:, 0]
+    headers = heads[:, :HEADER_BYTES].view(_HEADERS[order])[:, 0]
     return headers, lengths - HEADER_BYTES - 4 * headers["flag"].astype(np.int64)
 
 

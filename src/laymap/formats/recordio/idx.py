@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,10 +14,12 @@ from laymap.formats.recordio.frames import Offsets
 from laymap.layout import Rows, built, encode, format_rows, given, layout, resolve, rows, text_lines
 from laymap.layout.lines import text_blocks
 from laymap.storage import Source
+from laymap.storage.file import Readable
 
 UNFINISHED = b"laymap was replacing this record set and did not finish\n"
 """Stands in the index's place while the data is replaced. No reader takes it for an index."""
 
+_SPACED_LINE = re.compile(rb"(?m)^ *+(\S++) ++(\S++)[^\t\n]*+[ \t\r]*+$")
 _SCANNED_BYTES = 1 << 16
 _NOT_AS_PYTHON_PRINTS_IT = re.compile(rb"(?m)^[ \t]*(\+|-0|0\d)")
 
@@ -42,9 +45,14 @@ class Listing(NamedTuple):
     lines: Rows
 
 
+def is_unfinished(index: Readable) -> bool:
+    """Whether a writer's marker stands in an index's place."""
+    return index.stamp.size == len(UNFINISHED) and index.read(0, len(UNFINISHED)) == UNFINISHED
+
+
 def parse_index(source: Source, key_type: type | None = None) -> Listing:
     """Read an index. Unless `key_type` says, keys are integers only if that changes none."""
-    if source.read(0, len(UNFINISHED)) == UNFINISHED:
+    if is_unfinished(source):
         raise FormatError(
             "a writer is replacing this record set, or was stopped while it did",
             path=source.path,
@@ -53,12 +61,13 @@ def parse_index(source: Source, key_type: type | None = None) -> Listing:
     _, first_line = next(text_lines(source), (0, b""))
     delimiter = "\t" if b"\t" in first_line.strip() else None
     if key_type is int or (key_type is None and not _has_decorated_numbers(source)):
-        for stored_as, split_at in ((np.int64, delimiter), (np.int64, None), (np.uint64, None)):
-            # Splitting at any blank also takes a mix of tabs and spaces, but not keys like "1 2".
-            if split_at == delimiter or not _has_blank_in_key(source):
-                with contextlib.suppress(FormatError):
-                    return _listing(source, stored_as, split_at)
-    listing = _listing(source, object, delimiter)
+        # Splitting at any blank would take the key "1 2" for a key and an offset.
+        for stored_as in (
+            (np.int64, np.uint64) if delimiter or not re.search(b"\t", source.buffer) else ()
+        ):
+            with contextlib.suppress(FormatError):
+                return _listing(_lines(source, stored_as, delimiter))
+    listing = _listing(attrs.evolve(_lines(source, object, "\t"), rewrite=_with_tabs))
     keys = [key.encode("latin-1").strip() for key in listing.keys.tolist()]
     if key_type is int:
         for row, key in enumerate(keys):
@@ -68,9 +77,17 @@ def parse_index(source: Source, key_type: type | None = None) -> Listing:
     return listing._replace(keys=np.array(keys, object))
 
 
-def _listing(source: Source, key_type: type, delimiter: str | None) -> Listing:
-    lines = resolve(TextIndex, source, key_type=key_type, delimiter=delimiter).entries
-    empty = [np.empty(0, key_type), np.empty(0, np.uint64)]
+def _lines(source: Source, key_type: type, delimiter: str | None) -> Rows:
+    return resolve(TextIndex, source, key_type=key_type, delimiter=delimiter).entries
+
+
+def _with_tabs(block: bytes) -> bytes:
+    """In a line with no tab between its columns, spaces separate them."""
+    return _SPACED_LINE.sub(rb"\1\t\2", block) if b" " in block else block
+
+
+def _listing(lines: Rows) -> Listing:
+    empty = [np.empty(0, lines.columns[name]) for name in ("key", "offset")]
     keys, offsets = map(np.concatenate, zip(empty, *lines.column_blocks(), strict=True))
     return Listing(keys, offsets.view(np.int64), lines)
 
@@ -87,10 +104,6 @@ def _has_decorated_numbers(source: Source) -> bool:
         ) and _NOT_AS_PYTHON_PRINTS_IT.search(block):
             return True
     return False
-
-
-def _has_blank_in_key(source: Source) -> bool:
-    return re.search(rb"(?m)^ *[^\s]+ +\S[^\t\n]*\t", source.buffer) is not None
 
 
 def checked_key(key: object) -> int | str:

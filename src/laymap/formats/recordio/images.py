@@ -156,9 +156,6 @@ class Images(SetView[Image]):
             images[place] = self._image(int(offsets[place]))
         return images
 
-    def _narrowed(self, reopen: functools.partial[Any], selection: Selection) -> Self:
-        return type(self)(self._catalog, reopen, selection)
-
 
 def _are_classes(numbers: NDArray[np.float32]) -> NDArray[np.bool_]:
     with np.errstate(invalid="ignore"):

@@ -129,6 +129,8 @@ def _stored_keys(
         key if isinstance(key, bytes) else b"%d" % key for part in parts for key in part.tolist()
     ]
     is_wide = key_type is not str and all(map(re.compile(rb"0|-?[1-9]\d{0,99}").fullmatch, texts))
+    if is_wide and all(len(text) < 19 for text in texts):
+        return _stored_keys([np.fromiter(map(int, texts), np.int64, len(texts))], int)
     ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)))
     return KeyKind.WIDE if is_wide else KeyKind.TEXT, ends, b"".join(texts)
 

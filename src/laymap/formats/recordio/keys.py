@@ -50,10 +50,6 @@ class TextKeys(LazyArray):
         key = super().__getitem__(index)
         return key.item() if isinstance(key, np.ndarray) and not key.ndim else key
 
-    def tolist(self) -> list[Any]:
-        """All keys."""
-        return list(np.asarray(self))
-
 
 def _texts(index: Index, rows: NDArray[np.int64]) -> Iterator[bytes]:
     text, stops = index.text.data, index.keys[rows]

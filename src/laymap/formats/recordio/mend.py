@@ -1,16 +1,17 @@
 """Rebuilding an index, and saving the sound records of a damaged file."""
 
-import contextlib
 import itertools
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laymap.errors import FormatError
 from laymap.formats.recordio.frames import Offsets
-from laymap.formats.recordio.header import HEADER, HEADER_BYTES
+from laymap.formats.recordio.header import HEADER_BYTES, headers_in
 from laymap.formats.recordio.idx import format_index, parse_index
 from laymap.formats.recordio.paths import find_index, index_path
 from laymap.formats.recordio.salvage import Damage, Run, walk
@@ -62,21 +63,23 @@ def write_index(
     keys = np.arange(len(offsets)) if ids is None else ids
     target = index_path(path) if target is None else os.fspath(target)
     with publish(target) as file:
-        for start in range(0, len(offsets), _BLOCK_RECORDS):
-            part = slice(start, start + _BLOCK_RECORDS)
+        for part in _blocks(len(offsets)):
             file.write(format_index(keys[part].tolist(), offsets[part]))
     return Indexed(target, len(offsets), "positions" if ids is None else "header ids")
 
 
-def _header_ids(shard: Shard, offsets: Offsets) -> Any:
-    """Each record's id, if all have an image header and no two share one; otherwise None."""
+def _blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + _BLOCK_RECORDS) for start in range(0, count, _BLOCK_RECORDS))
+
+
+def _header_ids(shard: Shard, offsets: Offsets) -> NDArray[np.uint64] | None:
+    """Each record's id, if all have an image header and no two share one."""
     ids = np.empty(len(offsets), np.uint64)
-    for start in range(0, len(offsets), _BLOCK_RECORDS):
-        heads, lengths = shard.heads(offsets[start : start + _BLOCK_RECORDS], HEADER_BYTES)
-        headers = heads.view(HEADER.newbyteorder(shard.order.value))[:, 0]
-        if (HEADER_BYTES + 4 * headers["flag"].astype(np.int64) > lengths).any():
+    for part in _blocks(len(offsets)):
+        headers, bodies = headers_in(*shard.heads(offsets[part], HEADER_BYTES), shard.order)
+        if bodies.min() < 0:
             return None
-        ids[start : start + _BLOCK_RECORDS] = headers["id"]
+        ids[part] = headers["id"]
     ordered = np.sort(ids)
     return None if (ordered[1:] == ordered[:-1]).any() else ids
 
@@ -84,68 +87,76 @@ def _header_ids(shard: Shard, offsets: Offsets) -> Any:
 def repair(path: StrPath, target: StrPath, *, progress: Progress | None = None) -> Repaired:
     """Copy every sound record of a file, as it is stored, into a new set.
 
-    Keys come from the old index as far as it goes, then from the header ids, and else are new.
+    The old index gives keys and their order. Records that it lacks follow, under their header ids
+    or else under new keys.
     """
     shard = Shard(RandomAccessFile(path, mmap=True, writable=False), padded=False)
-    old_keys = _old_keys(path)
-    runs, lost = [], []
-    for found in walk(shard, np.array(sorted(old_keys), np.int64)):
-        runs.append(found) if isinstance(found, Run) else lost.append(found)
-        if progress:
-            progress(found.stop, 2 * shard.size)
-    if lost and not runs:
-        raise lost[0].error
-    offsets = np.concatenate([np.empty(0, np.int64), *(run.offsets for run in runs)])
-    keys, origin = _choose_keys(shard, offsets, old_keys)
-    draft, first = SetDraft(target), 0
+    old_keys, old_offsets = _old_index(path)
+    runs: list[Run] = []
+    lost: list[Damage] = []
+    draft = SetDraft(target)
     try:
-        for run in runs:
-            start = int(run.offsets[0])
-            stored = shard.file.view(start, min(run.stop, shard.size) - start).data
-            if run.stop > shard.size:
-                stored = memoryview(stored.tobytes() + bytes(run.stop - shard.size))
-            draft.append(stored, run.offsets - start, keys[first : first + len(run.offsets)])
-            first += len(run.offsets)
+        moved = [np.empty(0, np.int64)]
+        for found in walk(shard, np.sort(old_offsets)):
+            if isinstance(found, Damage):
+                lost.append(found)
+                continue
+            start, stop = int(found.offsets[0]), min(found.stop, shard.size)
+            runs.append(found)
+            moved.append(found.offsets + (draft.size - start))
+            draft.append(shard.file.view(start, stop - start).data)
+            draft.append(memoryview(bytes(found.stop - stop)))
             if progress:
-                progress(shard.size + run.stop, 2 * shard.size)
+                progress(stop, shard.size)
+        if lost and not runs:
+            raise lost[0].error
+        offsets = np.concatenate([moved[0], *(run.offsets for run in runs)])
+        survives = np.isin(old_offsets, offsets)
+        listed, kept_keys = offsets.searchsorted(old_offsets[survives]), old_keys[survives]
+        unlisted = np.flatnonzero(np.bincount(listed, minlength=len(offsets)) == 0)
+        new_keys, origin = _new_keys(shard, offsets, listed, kept_keys, unlisted, old_keys)
+        new_offsets = np.concatenate(moved)
+        for records, keys in ((listed, kept_keys), (unlisted, new_keys)):
+            for part in _blocks(len(records)):
+                draft.list_in_index(new_offsets[records[part]], keys[part].tolist())
         draft.commit()
     finally:
         draft.discard()
-    gone = np.setdiff1d(np.fromiter(old_keys, np.int64, len(old_keys)), offsets)
-    return Repaired(len(offsets), origin, lost, [old_keys[offset] for offset in gone.tolist()])
+    return Repaired(len(offsets), origin, lost, old_keys[~survives].tolist())
 
 
-def _old_keys(path: StrPath) -> dict[int, int | str]:
-    """The key of each offset in the old index, or in as many of its first lines as are sound."""
+def _old_index(path: StrPath) -> tuple[NDArray[Any], Offsets]:
+    """The keys and offsets of all lines of the old index that are sound."""
     place = find_index(path)
-    if place is None:
-        return {}
-    source = Source.open(place)
-    with contextlib.suppress(FormatError):
-        try:
-            keys, offsets, _ = parse_index(source)
-        except FormatError as error:
-            keys, offsets, _ = parse_index(
-                Source.from_bytes(source.read(0, error.offset or 0), place)
-            )
-        names = [decode(key) if isinstance(key, bytes) else key for key in keys.tolist()]
-        return dict(zip(offsets.tolist(), names, strict=True))
-    return {}
+    source = Source.open(place) if place else Source.from_bytes(b"", "")
+    try:
+        keys, offsets, _ = parse_index(source)
+    except FormatError:
+        sound = re.findall(
+            rb"(?m)^(?:[!-~][^\0-\x1f]*\t *|[!-~]+ +)\d{1,18}(?=\s|\Z)", source.buffer
+        )
+        keys, offsets, _ = parse_index(Source.from_bytes(b"\n".join(sound), source.path))
+    if keys.dtype == object:
+        keys = np.fromiter(map(decode, keys.tolist()), object, len(keys))
+    return keys, offsets
 
 
-def _choose_keys(
-    shard: Shard, offsets: Offsets, old_keys: dict[int, int | str]
-) -> tuple[list[int | str], str]:
-    listed = [old_keys.get(offset) for offset in offsets.tolist()]
-    if old_keys and None not in listed:
-        return [old_keys[offset] for offset in offsets.tolist()], "the old index"
+def _new_keys(
+    shard: Shard,
+    offsets: Offsets,
+    listed: Offsets,
+    kept_keys: NDArray[Any],
+    unlisted: Offsets,
+    old_keys: NDArray[Any],
+) -> tuple[NDArray[Any], str]:
+    """Keys for the records that the old index leaves out, and where all keys come from."""
+    if len(old_keys) and not len(unlisted):
+        return unlisted, "the old index"
     ids = _header_ids(shard, offsets)
-    if ids is not None and all(
-        key in (None, id) for key, id in zip(listed, ids.tolist(), strict=True)
-    ):
-        return ids.tolist(), "header ids"
-    taken = set(map(str, old_keys.values()))
+    if ids is not None and ids[listed].tolist() == kept_keys.tolist():
+        return ids[unlisted], "header ids"
+    if not len(old_keys):
+        return unlisted, "new positions"
+    taken = set(map(str, old_keys.tolist()))
     unused = (key for key in itertools.count(len(old_keys)) if str(key) not in taken)
-    keys = [next(unused) if key is None else key for key in listed]
-    new = listed.count(None)
-    return keys, f"the old index, and {new:,} new ones" if old_keys else "new positions"
+    return np.fromiter(unused, np.int64, len(unlisted)), f"the old index, and {len(unlisted):,} new"

@@ -13,7 +13,7 @@ from laymap.formats.recordio.header import Label, pack_image, unpack_image
 from laymap.formats.recordio.mend import Progress
 from laymap.formats.recordio.records import Records
 from laymap.formats.recordio.writer import Writer
-from laymap.layout import decode, encode, line_number, text_lines
+from laymap.layout import encode, line_number, text_lines
 from laymap.storage import File, Source, StrPath
 from laymap.storage.atomic import write_new
 
@@ -130,7 +130,7 @@ def _in_folder(folder: str, classes: list[str], skipped: list[str]) -> Iterator[
 
 def _in_list(source: Source, root: StrPath) -> Iterator[Listed]:
     for offset, line in text_lines(source):
-        fields = [field.strip() for field in decode(line.strip()).split("\t")]
+        fields = [field.strip() for field in os.fsdecode(line.strip()).split("\t")]
         try:
             id, *labels, name = fields
             numbers = [float(label) for label in labels]
@@ -147,9 +147,11 @@ def _in_list(source: Source, root: StrPath) -> Iterator[Listed]:
 def extract(records: Records, folder: StrPath, *, progress: Progress | None = None) -> int:
     """Write each record to a file named after its key, and return the number of images.
 
-    A known kind of image behind an image header is written alone, and its id and labels go into
+    A known kind of image behind an image header is written alone, and its key and labels go into
     `LIST_NAME`, which `pack` reads. Any other payload is written whole, as `.bin`.
     """
+    if not isinstance(records, Records):
+        raise TypeError("extract takes what recordio.open returns")
     os.makedirs(folder, exist_ok=True)
     taken: set[str] = set()
     lines = []
@@ -170,6 +172,7 @@ def extract(records: Records, folder: StrPath, *, progress: Progress | None = No
             for known, signature in _SIGNATURES.items():
                 if re.match(signature, start, re.DOTALL):
                     suffix, payload = known, body
+                    id = key if isinstance(key, int) and 0 <= key < 1 << 64 else id
                     lines.append(f"{id}\t{_label_text(label)}\t{stem}{suffix}\n")
         write_new(os.path.join(folder, stem + suffix), payload.data)
         if progress:

@@ -42,14 +42,24 @@ def index_path(path: StrPath) -> str:
     return f"{name[:-4] if _is_rec(name) else name}.idx"
 
 
-def find_index(path: StrPath) -> str | None:
-    """The index beside a file, or else beside the file that it links to."""
+def index_places(path: StrPath) -> list[str]:
+    """The indexes that a file has, best first: beside it, then beside the file that it links to."""
     name = os.fspath(path)
     stem, _ = os.path.splitext(name)
-    for place in (index_path(name), f"{stem}.idx", f"{stem}.IDX", f"{name}.idx"):
-        if os.path.lexists(place):
-            return place
-    return find_index(os.path.realpath(name)) if os.path.islink(name) else None
+    places = [index_path(name), f"{name}.idx"]
+    if _is_rec(name):
+        places.append(f"{stem}.IDX")
+    elif os.path.exists(name) and not any(map(os.path.exists, (places[0], f"{stem}.rec"))):
+        places.append(f"{stem}.idx")
+    target = os.path.realpath(name) if os.path.islink(name) else None
+    linked = index_places(target) if target and not os.path.islink(target) else []
+    return [*filter(os.path.lexists, dict.fromkeys(places)), *linked]
+
+
+def find_index(path: StrPath) -> str | None:
+    """The index that a reader takes."""
+    usual = index_path(path)
+    return usual if os.path.lexists(usual) else next(iter(index_places(path)), None)
 
 
 def _is_rec(name: str) -> bool:

@@ -62,9 +62,6 @@ class Records(SetView[Bytes]):
     def _items(self, offsets: Offsets) -> list[Bytes]:
         return self._shards.read_many(offsets)
 
-    def _narrowed(self, reopen: functools.partial[Any], selection: Selection) -> Self:
-        return type(self)(self._catalog, reopen, selection)
-
 
 def open(
     paths: Paths,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from laymap.errors import FormatError
-from laymap.formats.recordio.frames import Offsets
+from laymap.formats.recordio.frames import FRAME_BYTES, Offsets
 from laymap.formats.recordio.scan import candidates, scan
 from laymap.formats.recordio.shard import Shard
 
@@ -31,43 +31,75 @@ def walk(shard: Shard, listed: Offsets) -> Iterator[Run | Damage]:
     """Account for a whole file. `listed` are the sorted offsets of its index, if any survives."""
     start = 0
     while start < shard.size:
-        held = None  # A wrong length shows only after its record, so the last run waits.
-        try:
-            for offsets, start in scan(shard, start):  # noqa: B020
-                if held is not None:
-                    yield held
-                held = Run(offsets, start)
-        except FormatError as error:
-            resumed = _next_sound(shard, start + 4, shard.size)
-            damage = Damage(start, resumed, error)
-            if held is not None and (wrong := _wrong_length(shard, held, resumed, listed)):
-                held, damage = Run(held.offsets[:-1], wrong.start), wrong
-            yield from (held, damage) if held is not None and len(held.offsets) else (damage,)
-            start = damage.stop
-        else:
-            yield from filter(None, [held])
+        runs, damage = _up_to_damage(shard, start, listed)
+        for offsets, stop in runs:
+            end = min(stop, damage.start) if damage else stop
+            if offsets[0] < end:
+                yield Run(offsets[offsets < end], end)
+        if damage is None:
+            return
+        yield damage
+        start = damage.stop
+
+
+def _up_to_damage(shard: Shard, start: int, listed: Offsets) -> tuple[list[Run], Damage | None]:
+    """A wrong length shows only after its record, so the damage may start within the last run."""
+    runs: list[Run] = []
+    try:
+        for offsets, stop in scan(shard, start):
+            runs.append(Run(offsets, stop))
+            if swallowed := _listed_inside(shard, runs[-1], listed):
+                return runs, swallowed
+    except FormatError as error:
+        start = runs[-1].stop if runs else start
+        damage = Damage(
+            start, _next_sound(shard, start + 4, shard.size), error.with_traceback(None)
+        )
+        return runs, _wrong_length(shard, runs[-1], damage, listed) if runs else damage
+    return runs, None
+
+
+def _is_sound(shard: Shard, offset: int) -> bool:
+    with contextlib.suppress(FormatError):
+        return bool(shard.parts(offset))
+    return False
 
 
 def _next_sound(shard: Shard, start: int, stop: int) -> int:
-    for candidate in candidates(shard, start, stop):
-        with contextlib.suppress(FormatError):
-            shard.parts(candidate)
-            return candidate
-    return stop
+    return next((at for at in candidates(shard, start, stop) if _is_sound(shard, at)), stop)
 
 
-def _wrong_length(shard: Shard, run: Run, resumed: int, listed: Offsets) -> Damage | None:
-    """Find out whether the last record before some damage is itself the damaged one."""
+def _length_damage(shard: Shard, start: int, stop: int) -> Damage:
+    problem = f"its length is damaged: the next record starts at byte {stop}"
+    return Damage(start, stop, FormatError(problem, path=shard.path, field="record", offset=start))
+
+
+def _listed_inside(shard: Shard, run: Run, listed: Offsets) -> Damage | None:
+    """Find a record that has grown over one which the index lists."""
+    low, high = listed.searchsorted([run.offsets[0], run.stop])
+    holders = run.offsets[run.offsets.searchsorted(listed[low:high], "right") - 1]
+    for place in np.flatnonzero(holders != listed[low:high]).tolist():
+        inside = int(listed[low + place])
+        if inside % 4 == 0 and _is_sound(shard, inside):
+            return _length_damage(shard, int(holders[place]), inside)
+    return None
+
+
+def _wrong_length(shard: Shard, run: Run, damage: Damage, listed: Offsets) -> Damage:
+    """Widen some damage to the record before it, if that record's length is the cause."""
     last = int(run.offsets[-1])
-    swallowed = _next_sound(shard, last + 4, run.stop)
-    reached = swallowed
+    swallowed, ends = _next_sound(shard, last + 4, run.stop), [0]
     with contextlib.suppress(FormatError):
-        for _, reached in scan(shard, swallowed, run.stop):  # noqa: B007
-            pass
-    place = int(listed.searchsorted(last))
-    if reached > run.stop:  # Records inside it chain on past its end: it is too long.
-        resumed = swallowed
-    elif not np.array_equal(listed[place : place + 2], [last, resumed]):
-        return None
-    problem = f"its length is damaged: the next record starts at byte {resumed}"
-    return Damage(last, resumed, FormatError(problem, path=shard.path, field="record", offset=last))
+        ends.extend(end for _, end in scan(shard, swallowed, run.stop))
+    if ends[-1] > run.stop:  # Records inside it chain on past its end: it is too long.
+        return _length_damage(shard, last, swallowed)
+    place, size = int(listed.searchsorted(last)), damage.stop - damage.start
+    if not np.array_equal(listed[place : place + 2], [last, damage.stop]):
+        return damage
+    # The index has nothing between, so it is too short, unless an unlisted record lost its magic.
+    length = (
+        shard.unpack(shard.file.read(damage.start, FRAME_BYTES))[1] if size >= FRAME_BYTES else size
+    )
+    return (
+        damage if 0 <= size - FRAME_BYTES - length < 4 else _length_damage(shard, last, damage.stop)
+    )

@@ -20,8 +20,11 @@ from laymap.formats.recordio.frames import (
 from laymap.formats.recordio.shard import Shard
 
 _BLOCK_BYTES = 1 << 20
-_MIN_RECORDS_IN_BLOCK = 128
-"""With fewer, hopping from frame to frame beats comparing every word."""
+_FIRST_BLOCK_BYTES = 1 << 14
+"""Blocks start small and grow with the chain, so that frequent breaks waste little."""
+_HOP_ABOVE_BYTES = 1 << 13
+"""For larger records, hopping from frame to frame beats comparing every word."""
+_MIN_RECORDS_IN_BLOCK = 16
 _HOPS = 1024
 
 
@@ -32,13 +35,16 @@ def scan(shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[tupl
     """
     stop = shard.size if stop is None else min(stop, shard.size)
     shard = shard if shard.data is not None else shard.unmapped()
+    size = _FIRST_BLOCK_BYTES
     while start < stop:
-        bounds = _chain_in_block(shard, start)
+        bounds = _chain_in_block(shard, start, size)
         taken = min(int(bounds.searchsorted(stop)), len(bounds) - 1)
+        enough = max(size // _HOP_ABOVE_BYTES, _MIN_RECORDS_IN_BLOCK)
+        size = min(max(4 * (int(bounds[taken]) - start), _FIRST_BLOCK_BYTES), _BLOCK_BYTES)
         if taken:
             start = int(bounds[taken])
             yield bounds[:taken], start
-        if taken < _MIN_RECORDS_IN_BLOCK:
+        if taken < enough:
             hopped: list[int] = []
             try:
                 while start < stop and len(hopped) < _HOPS:
@@ -64,18 +70,18 @@ def scan_offsets(shard: Shard) -> Iterator[Offsets]:
         raise
 
 
-def _words(shard: Shard, start: int) -> NDArray[np.uint32]:
-    size = max(min(_BLOCK_BYTES, shard.size - start), 0) & ~3
+def _words(shard: Shard, start: int, size: int) -> NDArray[np.uint32]:
+    size = max(min(size, shard.size - start), 0) & ~3
     return shard.file.view(start, size).view(f"{shard.order}u4")
 
 
-def _chain_in_block(shard: Shard, start: int) -> Offsets:
+def _chain_in_block(shard: Shard, start: int, size: int) -> Offsets:
     """The bounds of the records from `start` on that one block proves sound.
 
     Words that equal the magic are only candidates, since some writers never escape it: the chain
     holds as far as each part ends where the next begins, with flags that fit.
     """
-    words = _words(shard, start)
+    words = _words(shard, start, size)
     parts = np.flatnonzero(words[:-1] == MAGIC)
     lrecords = words[parts + 1].astype(np.int64)
     flags = lrecords >> LENGTH_BITS
@@ -89,8 +95,8 @@ def _chain_in_block(shard: Shard, start: int) -> Offsets:
 
 def candidates(shard: Shard, start: int, stop: int) -> Iterator[int]:
     """The offsets in a range that look like a record's start."""
-    for base in range(start + (-start & 3), min(stop, shard.limit), _BLOCK_BYTES - 4):
-        words = _words(shard, base)
+    for base in range(start + (-start & 3), min(stop, shard.limit), _FIRST_BLOCK_BYTES - 4):
+        words = _words(shard, base, _FIRST_BLOCK_BYTES)
         found = np.flatnonzero(words[:-1] == MAGIC)
         found = base + 4 * found[np.isin(words[found + 1] >> LENGTH_BITS, (WHOLE, FIRST))]
         yield from found[found < stop].tolist()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import FormatError, TruncatedError
+from laymap.errors import FormatError, TruncatedError, refuse_placeholder
 from laymap.formats.recordio.frames import (
     FIRST,
     FRAME_BYTES,
@@ -200,8 +200,6 @@ class Shard:
     ) -> FormatError:
         if at:
             hint = "the file is damaged, or the index is another file's; `laymap check` tells which"
-        elif self.file.read(0, min(self.size, 23)) == b"version https://git-lfs":
-            hint = "it is a Git LFS pointer; fetch the real file with `git lfs pull`"
         else:
             hint = "is this a RecordIO file?"
         is_frame = magic == MAGIC
@@ -224,4 +222,5 @@ def _order_of(file: RandomAccessFile) -> ByteOrder:
     head = file.read(0, min(4, file.size))
     if head not in (little, big):
         head = file.read(0, min(_SEARCHED_BYTES, file.size))
+        refuse_placeholder(file.path, head)
     return ByteOrder.BIG if big in head and little not in head else ByteOrder.LITTLE

@@ -28,7 +28,7 @@ def check(paths: Paths, index: IndexOption = None, **options: Any) -> Iterator[F
     try:
         catalog = Catalog(files, index, **options)
     except FormatError as error:
-        refusal = error
+        refusal = error.with_traceback(None)
     starts, base, reported = [np.empty(0, np.int64)], 0, set()
     for path in files:
         shard = Shard(RandomAccessFile(path, mmap=options.get("mmap", True), writable=False))

@@ -60,10 +60,6 @@ class SetView(Opened, Generic[Item], abc.ABC):
     def _items(self, offsets: Offsets) -> list[Item]:
         """Read the records at some offsets."""
 
-    @abc.abstractmethod
-    def _narrowed(self, reopen: functools.partial[Any], selection: Selection) -> Self:
-        """Another view of the same kind."""
-
     def __len__(self) -> int:
         return len(self._offsets)
 
@@ -130,7 +126,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         """Read many records at once. Cold ones are all asked of the disk before any is touched."""
         return self._fetch(self._requested(positions))
 
-    __getitems__ = _getitems = batch
+    __getitems__ = _getitems = batch  # The names that torch and Grain look for.
 
     def batches(self, sampler: Iterable[Positions]) -> Iterator[list[Item]]:
         """Read each batch of positions, while the disk already fetches the next ones."""
@@ -174,8 +170,8 @@ class SetView(Opened, Generic[Item], abc.ABC):
         return tuple(self._reopen.keywords.get("steps", ()))
 
     def _subset(self, step: Step, selection: Selection) -> Self:
-        return self._narrowed(
-            functools.partial(self._reopen, steps=(*self._steps, step)), selection
+        return type(self)(
+            self._catalog, functools.partial(self._reopen, steps=(*self._steps, step)), selection
         )
 
     def _selected(self, index: Any) -> Any:
@@ -279,7 +275,7 @@ class SetView(Opened, Generic[Item], abc.ABC):
         return summarise(self._catalog, self._offsets, self._heads)
 
     def _held_sources(self) -> Iterable[Source]:
-        return [file.source for file in self._catalog.files if file.source]
+        return [shard.file.source for shard in self._shards.members if shard.file.source]
 
     def _versions(self) -> Iterable[Versioned]:
         return self._catalog.files

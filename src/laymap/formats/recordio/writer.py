@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from laymap.errors import ClosedError, LaymapError, LimitError
 from laymap.formats.recordio.frames import MAX_LENGTH, Offsets, frame_records
 from laymap.formats.recordio.idx import UNFINISHED, checked_key, format_index
-from laymap.formats.recordio.paths import index_path
+from laymap.formats.recordio.paths import index_path, index_places
 from laymap.storage import Draft, StrPath
 from laymap.storage.atomic import commit_with_companion
 
@@ -25,6 +27,8 @@ class SetDraft:
         self._process = os.getpid()
         place = index_path(path) if isinstance(index, bool) else os.fspath(index)
         self._index_path = os.path.abspath(place) if index is not False else None
+        if self._index_path and os.path.realpath(self._index_path) == os.path.realpath(path):
+            raise ValueError(f"{self._path} cannot be its own index")
         self._data = Draft(path)
         self._index = None
         try:
@@ -33,21 +37,25 @@ class SetDraft:
             self.discard()
             raise
 
-    def append(self, stored: memoryview, offsets: Offsets, keys: Sequence[int | str]) -> None:
-        """Add stored records; `offsets` count from the start of `stored`."""
-        self._require_owner()
-        self._data.file.write(stored)
-        self._data.file.flush()  # A forked child must inherit nothing that it could write again.
-        if self._index is not None and len(keys):
-            self._index.file.write(format_index(keys, offsets + self.size))
-            self._index.file.flush()
+    def append(self, stored: memoryview) -> None:
+        """Add stored records."""
+        self._write(self._data, stored)
         self.size += stored.nbytes
 
-    def commit(self) -> None:
-        """Publish. An old index beside the file goes too, since it describes the old data."""
+    def list_in_index(self, offsets: Offsets, keys: Sequence[int | str]) -> None:
+        """Add lines to the index."""
+        if self._index is not None and len(keys):
+            self._write(self._index, format_index(keys, offsets))
+
+    def _write(self, draft: Draft, data: bytes | memoryview) -> None:
         self._require_owner()
-        beside = index_path(self._path)
-        places = {self._index_path, beside if os.path.lexists(beside) else None}
+        draft.file.write(data)
+        draft.file.flush()  # A forked child must inherit nothing that it could write again.
+
+    def commit(self) -> None:
+        """Publish. Every index that a reader could find is replaced too, or removed."""
+        self._require_owner()
+        places = {self._index_path, *index_places(self._path)}
         commit_with_companion(self._data, self._index, sorted(filter(None, places)), UNFINISHED)
 
     def discard(self) -> None:
@@ -122,7 +130,9 @@ class Writer:
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self.close() if kind is None else self.discard()
+        if kind is not None:
+            self.discard()
+        self.close()
 
     def __del__(self) -> None:
         if getattr(self, "_draft", None) is not None:
@@ -135,15 +145,16 @@ class Writer:
         if self._payloads:
             try:
                 words, offsets = frame_records(self._payloads)
-                self._draft.append(words.data, *self._listed(offsets, self._draft.size))
+                self._draft.list_in_index(*self._listed(offsets + self._draft.size))
+                self._draft.append(words.data)
             except BaseException:  # Part of a block may be written, so none of it can be trusted.
                 self.discard()
                 raise
             self._flushed, self._payloads, self._keys = len(self), [], {}
         return self._draft
 
-    def _listed(self, offsets: Offsets, base: int) -> tuple[Offsets, list[int | str]]:
-        """The offsets and keys that the index gets for a block, which starts at `base`."""
+    def _listed(self, offsets: Offsets) -> tuple[Offsets, list[int | str]]:
+        """The offsets and keys that the index gets for a block."""
         if len(self._keys) == len(offsets):
             return offsets, list(self._keys.values())
         keys: list[int | str] = list(range(self._flushed, len(self)))
@@ -155,7 +166,7 @@ class Writer:
 def _snapshot(buffer: Any) -> bytes:
     """Copy a payload, which its owner may change before the block is written."""
     view = memoryview(buffer)
-    if "O" in view.format:
+    if isinstance(buffer, np.ndarray) and buffer.dtype.hasobject:
         raise TypeError("an array of Python objects has no bytes to store")
     _require_length(view.nbytes)
     return view.tobytes()

@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from laymap.errors import FormatError
+from laymap.errors import FormatError, refuse_placeholder
 from laymap.formats.safetensors.header import Entry
 from laymap.formats.safetensors.shards import is_index, main_file, open_shards
 from laymap.formats.safetensors.stored import SafetensorsFile, Tensors
@@ -86,19 +86,24 @@ class Safetensors(Opened, Mapping[str, NDArray[Any]]):
         return f"<Safetensors of {len(self):,} tensors from {self._reopen.args[0]!r}>"
 
 
+def _read(source: Source) -> SafetensorsFile:
+    refuse_placeholder(source.path, source.read(0, 64))
+    return resolve(SafetensorsFile, source)
+
+
 def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Safetensors:
     """Open a .safetensors file, the JSON index of its shards, or the folder of either."""
     if os.path.isdir(path):
         path = main_file(os.path.realpath(path))
     source = Source.open(path, mmap=mmap, writable=writable)
     if not is_index(source):
-        file = resolve(SafetensorsFile, source)
+        file = _read(source)
         reopen = functools.partial(open, source.path, mmap=mmap, writable=writable)
         return Safetensors(reopen, {source.path: file}, dict.fromkeys(file.tensors, file.tensors))
     folder, name = os.path.split(path)
     path = os.path.join(os.path.realpath(folder), name)
     index, weight_map, sources = open_shards(path, source, mmap=mmap, writable=writable)
-    shards = {shard: resolve(SafetensorsFile, source) for shard, source in sources.items()}
+    shards = {shard: _read(source) for shard, source in sources.items()}
     homes = {name: shards[shard].tensors for name, shard in weight_map.items()}
     for name, home in homes.items():
         if name not in home.entries:

@@ -29,8 +29,10 @@ def save(
 ) -> None:
     """Write arrays, `LazyArray`s or `Streamed`s of any byte order, block by block.
 
-    Wider types come first, which aligns every tensor; otherwise the mapping's order is kept.
+    Wider types come first, which aligns every tensor; otherwise the mapping's order is kept. An
+    opened file keeps its metadata, unless `metadata` is given.
     """
+    metadata = getattr(arrays, "metadata", None) if metadata is None else metadata
     values = {name: _array_like(value) for name, value in arrays.items()}
     # An opened file knows which of its byte views stand for bit-packed types.
     stated = getattr(arrays, "entries", {})

@@ -10,23 +10,19 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import FormatError
+from laymap.errors import FormatError, refuse_placeholder
 from laymap.layout import byte_map
 from laymap.storage import Source, StrPath
 
 Array = TypeVar("Array", bound=NDArray[Any])
 
 _BLOCK_ELEMENTS = 1 << 18
-_LFS_POINTER = b"version https://git-lfs"
 
 
 def open_source(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Source:
     """Open a file, unless it is only the placeholder that a clone of a model repository leaves."""
     source = Source.open(path, mmap=mmap, writable=writable)
-    if source.read(0, len(_LFS_POINTER)) == _LFS_POINTER:
-        raise FormatError(
-            "it is a Git LFS pointer", path=source, hint="fetch the real file with `git lfs pull`"
-        )
+    refuse_placeholder(source.path, source.read(0, 64))
     return source
 
 

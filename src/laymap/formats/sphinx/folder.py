@@ -16,7 +16,8 @@ from laymap.formats.sphinx.settings import read_feat_params, read_noisedict, str
 from laymap.storage import Source
 
 REQUIRED = ("mdef", "means", "variances", "transition_matrices")
-TEXTS = ("feat.params", "noisedict")
+TEXTS = ("feat.params", "noisedict", "feat_params.json", "noisedict.txt")
+"""The last two are SoundSwallower's forms of the first two."""
 NAMES = (*REQUIRED, "mixture_weights", "feature_transform", "senmgau", "sendump", *TEXTS)
 """In the order of opening: an old sendump takes its counts from the mdef and the means."""
 
@@ -61,6 +62,14 @@ class Files:
             self.sendump = Sendump(open_source(source), **counts)
         else:
             self.s3[name] = Parameters(open_source(source), name)
+
+    @property
+    def feat_params(self) -> Source | None:
+        return self.texts.get("feat.params") or self.texts.get("feat_params.json")
+
+    @property
+    def noisedict(self) -> Source | None:
+        return self.texts.get("noisedict") or self.texts.get("noisedict.txt")
 
     def binaries(self) -> dict[str, Mdef | Sendump | Parameters]:
         """The opened files by name."""
@@ -160,7 +169,7 @@ class Files:
                 )
 
     def _feature_problems(self) -> Iterator[FormatError]:
-        if source := self.texts.get("feat.params"):
+        if source := self.feat_params:
             settings = read_feat_params(source)
             if "means" in self.s3:
                 transform = self.s3.get("feature_transform")
@@ -169,7 +178,7 @@ class Files:
                 yield from stream_problems(source.path, settings, shape, lengths)
 
     def _noise_problems(self) -> Iterator[FormatError]:
-        if source := self.texts.get("noisedict"):
+        if source := self.noisedict:
             words = read_noisedict(source)
             if self.mdef:
                 known = set(self.mdef.ciname)

@@ -71,13 +71,13 @@ class Model(Opened):
     @functools.cached_property
     def feat_params(self) -> dict[str, str]:
         """The settings in `feat.params`, named without their dash; empty without that file."""
-        source = self._files.texts.get("feat.params")
+        source = self._files.feat_params
         return read_feat_params(source) if source else {}
 
     @functools.cached_property
     def noisedict(self) -> dict[str, tuple[str, ...]]:
         """The filler words in `noisedict`, with their phones; empty without that file."""
-        source = self._files.texts.get("noisedict")
+        source = self._files.noisedict
         return read_noisedict(source) if source else {}
 
     def codebook(self, senones: ArrayLike) -> Any:
@@ -149,9 +149,9 @@ def _open_folder(path: StrPath, mmap: bool, writable: bool) -> tuple[str, dict[s
     return open_together(path, NAMES, mmap=mmap, writable=writable)
 
 
-def open_model(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Model:
+def open_model(folder: StrPath, *, mmap: bool = True, writable: bool = False) -> Model:
     """Open a model's folder. This reads headers, and checks that their dimensions agree."""
-    folder, sources = _open_folder(path, mmap, writable)
+    folder, sources = _open_folder(folder, mmap, writable)
     refuse(absences(folder, sources))
     files = Files()
     for name, source in sources.items():

@@ -92,8 +92,15 @@ class Parameters(Opened):
         """Write the file as it is stored, in its own byte order or in another."""
         order = ByteOrder(byte_order or self.stored.order)
         # A checksum is the same in either byte order, and a wrong one should stay wrong.
-        edited = self.values.flags.writeable
-        save(path, self._recomputed(order) if edited else replaced(self.stored, order=order))
+        is_edited = self.is_edited()
+        if is_edited:
+            refuse(self.value_problems())
+        save(path, self._recomputed(order) if is_edited else replaced(self.stored, order=order))
+
+    def is_edited(self) -> bool:
+        """Whether the values, opened with `writable=True`, differ from the file's."""
+        source = self._parts[0].source
+        return source.writable and not source.equals_file()
 
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None

@@ -89,10 +89,6 @@ def _sendump(
     return plain_sendump(old.shape, costs_of, order or old.stored.order)
 
 
-def _was_edited(file: Parameters) -> bool:
-    return not parts_of(file)[0].source.equals_file()
-
-
 def replacements(
     files: Files,
     order: ByteOrder | None,
@@ -111,7 +107,7 @@ def replacements(
         file = files.s3["transition_matrices"]
         new[file.kind] = _with_values(file, _counts(file, transitions, "transitions"), order)
     floats, sendump = files.s3.get("mixture_weights"), files.sendump
-    if weights is None and floats and sendump and _was_edited(floats):
+    if weights is None and floats and sendump and floats.is_edited():
         weights = floats.values
     if weights is None:
         return new
@@ -128,7 +124,7 @@ def publish_model(
     target: StrPath, origin: str, files: Files, new: dict[str, object], order: ByteOrder | None
 ) -> None:
     """Write every file of the model opened from `origin`, then swap the folder into place."""
-    with publish_folder(target, replaces=NAMES) as draft:
+    with publish_folder(target, NAMES) as draft:
         for name, file in files.binaries().items():
             path = os.path.join(draft, name)
             if name in new:

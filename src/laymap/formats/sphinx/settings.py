@@ -1,11 +1,12 @@
 """The two text files of a model, `feat.params` and `noisedict`, and the streams that they imply."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 
 from laymap.errors import FormatError
 from laymap.formats.sphinx.common import open_source
-from laymap.layout import decode, line_number, text_lines
+from laymap.layout import decode, line_number, text_lines, text_start
 from laymap.storage import Source
 
 _WORD = re.compile(rb""""([^"]*)"|'([^']*)'|(\S+)""")
@@ -28,6 +29,8 @@ def _error(source: Source, offset: int, expected: str, found: str) -> FormatErro
 
 def read_feat_params(source: Source) -> dict[str, str]:
     """Parse `-name value` pairs, in order, with names free of their dash."""
+    if source.read(text_start(source), 256).lstrip().startswith(b"{"):
+        return _json_settings(source)
     settings: dict[str, str] = {}
     name, name_offset = None, 0
     for offset, line in text_lines(open_source(source)):
@@ -44,6 +47,17 @@ def read_feat_params(source: Source) -> dict[str, str]:
     if name is not None:
         raise _error(source, name_offset, f"a value for -{name}", "the end of the file")
     return settings
+
+
+def _json_settings(source: Source) -> dict[str, str]:
+    try:
+        typed = json.loads(source.read(0, source.size))
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"it is not valid JSON: {error}", path=source) from None
+    words = {True: "yes", False: "no"}
+    return {
+        key: words[value] if isinstance(value, bool) else str(value) for key, value in typed.items()
+    }
 
 
 def read_noisedict(source: Source) -> dict[str, tuple[str, ...]]:

@@ -86,7 +86,7 @@ def write_model(folder: StrPath, size: int, *, seed: int = 0) -> None:
         "mixture_weights": Matrices(values=values(n_sen, 1, n_density)),
         "transition_matrices": Matrices(values=np.tile(stay_or_advance, (_N_CIPHONE, 1, 1))),
     }
-    with publish_folder(folder, replaces=NAMES) as draft:
+    with publish_folder(folder, NAMES) as draft:
         mdef = random_mdef(_N_CIPHONE, n_phone - _N_CIPHONE, n_phone, seed)
         save(os.path.join(draft, "mdef"), mdef)
         for name, body in bodies.items():

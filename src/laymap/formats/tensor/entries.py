@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +28,11 @@ class Choices(NamedTuple):
     pointer_repair: bool = True
     is_ttx: bool = False
     """Whether the file is named as TACO names its own."""
+
+    def applied_to(self, body: Rows) -> Rows:
+        """Counted rows, with the caller's choice about a surplus."""
+        hint = "allow_extra=True passes over the rest"
+        return attrs.evolve(body, extra_rows=self.allow_extra, surplus_hint=hint)
 
 
 class OutOfBounds(FormatError):

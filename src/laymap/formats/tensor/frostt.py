@@ -90,7 +90,7 @@ class Extended:
         return _BASES
 
     def read(self, choices: Choices, base: int) -> Entries:
-        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        body = choices.applied_to(self.entries)
         return listed(body, self.shape, base, text="extended FROSTT")
 
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-import attrs
 import numpy as np
 
 from laymap.errors import FormatError
@@ -170,7 +169,7 @@ class Market:
 
     def read(self, choices: Choices, base: int) -> Entries:
         banner, shape = self.banner, self.size.shape
-        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        body = choices.applied_to(self.entries)
         facts: dict[str, Any] = {"text": "Matrix Market", **banner._asdict()}
         if self.RO is not None and self.size.orientation:
             if base:

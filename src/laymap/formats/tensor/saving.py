@@ -23,6 +23,7 @@ from laymap.storage import StrPath, publish
 FORMS = ("market", "frostt", "safetensors")
 
 _FORM_OF_SUFFIX = {".tns": "frostt", ".safetensors": "safetensors"}
+_FOREIGN_SUFFIXES = (".npy", ".npz", ".pt", ".mat", ".h5", ".csv", ".json", ".parquet")
 _FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 _WIDENED = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
 
@@ -55,6 +56,7 @@ def save(
     compressed ones have an `orientation`. Text is compressed if the name ends in .gz.
     """
     name = os.fspath(path)
+    storage, orientation = storage and storage.lower(), orientation and orientation.lower()
     form = _form(name, to, storage or orientation)
     is_gzip = name.lower().endswith(".gz")
     if form == "safetensors" and is_gzip:
@@ -76,6 +78,10 @@ def save(
 
 
 def _form(name: str, to: str | None, storage: str | None) -> str:
+    if not to and suffix_of(name) in _FOREIGN_SUFFIXES:
+        raise ValueError(
+            f"a tensor cannot be written as {suffix_of(name)}; use .safetensors, .tns or .mtx"
+        )
     form = to or _FORM_OF_SUFFIX.get(suffix_of(name), "market")
     if storage and not to and form == "frostt":  # Files of every text form are named .tns.
         return "market"

@@ -2,7 +2,6 @@
 
 import functools
 import operator
-import os
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
@@ -19,7 +18,7 @@ from laymap.formats.tensor.saving import is_ttx, save
 from laymap.formats.tensor.twin import VERSION, Twin, is_safetensors, plain, read_twin
 from laymap.layout import Extent, Opened, byte_map
 from laymap.storage import File, Source, StrPath, Versioned
-from laymap.storage.cache import CacheOption, derive
+from laymap.storage.cache import CacheOption, derive, pinned
 from laymap.storage.scratch import GZIP_MAGIC, MAX_GZIP_RATIO, decompressed
 
 _CACHE_KIND = "tensor-1"
@@ -173,8 +172,7 @@ def open(
     choices = Choices(
         stated, index_base, array_order, allow_extra, pointer_repair, is_ttx(path, file.path)
     )
-    folder = cache if cache is None or isinstance(cache, bool) else os.path.abspath(cache)
-    tensor = _open(file, choices, mmap=mmap, writable=writable, cache=folder)
+    tensor = _open(file, choices, mmap=mmap, writable=writable, cache=pinned(cache))
     if stated and stated != tensor.shape:
         raise FormatError(path=file.path, expected=f"the shape {stated}", found=tensor.shape)
     return tensor

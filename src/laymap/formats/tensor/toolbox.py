@@ -5,8 +5,6 @@ import math
 import re
 from typing import NamedTuple
 
-import attrs
-
 from laymap.errors import FormatError
 from laymap.formats.tensor.coo import checked_shape
 from laymap.formats.tensor.entries import (
@@ -58,7 +56,7 @@ class Export:
         return (1,)
 
     def read(self, choices: Choices, base: int) -> Entries:
-        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        body = choices.applied_to(self.entries)
         text = f"Tensor Toolbox {self.kind}"
         if self.kind == "sptensor":
             return listed(body, self.shape, base, text=text)
@@ -130,7 +128,7 @@ class Display:
         return (1,)
 
     def read(self, choices: Choices, base: int) -> Entries:
-        body = attrs.evolve(self.entries, extra_rows=choices.allow_extra)
+        body = choices.applied_to(self.entries)
         if re.search(rb"\d[ij]\s", body.source.read(body.start, 1024) + b"\n"):
             raise body.error(0, "complex values cannot be read from a display")
         return listed(body, self.heading.shape, base, text="Tensor Toolbox display")

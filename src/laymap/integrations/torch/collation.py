@@ -1,6 +1,7 @@
 """Samples into batches, where torch's own collation refuses unequal or read-only arrays."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -37,7 +38,8 @@ class Packed:
         return len(self.offsets) - 1
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        return self.data[self.offsets[:-1][index] : self.offsets[1:][index]]
+        place = range(len(self))[operator.index(index)]
+        return self.data[self.offsets[place] : self.offsets[place + 1]]
 
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter(self.data.split_with_sizes(self.lengths.tolist()))
