@@ -1,6 +1,7 @@
 """`python -m benchmarks [TOPIC ...]` measures, and writes the figures into the manual."""
 
 import argparse
+import compileall
 import dataclasses
 import importlib
 import json
@@ -17,6 +18,7 @@ TOPICS = ("records", "sphinx", "tensors", "training", "networks", "commands")
 
 def measure(topic, scratch):
     os.environ["LAYMAP_CACHE"] = str(scratch / "cache")
+    compileall.compile_dir(report.ROOT / "src", quiet=1)  # As installing does.
     rows = []
     for row in importlib.import_module(f"benchmarks.{topic}").run(scratch):
         print(report.table([row]).splitlines()[-1], flush=True)

@@ -71,7 +71,7 @@ with recordio.Writer("a.rec") as out:
     out.write(b"old")
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
-for size in (6000, 3_000_000):
+for size in (6000, 5_000_000):
     try:
         with recordio.Writer("a.rec") as out:
             out.write(bytes(size)), out.write(b"more")

@@ -26,7 +26,7 @@ def test_the_magic_is_escaped_as_the_format_says(tmp_path_factory, payloads):
 
 
 def test_many_blocks_with_some_keys_given(tmp_path):
-    payloads = [*numbered(40_000), bytes(3_000_000), MAGIC]
+    payloads = [*numbered(40_000), bytes(5_000_000), MAGIC]
     keys = [f"k{n}" if n % 1000 == 0 else n for n in range(len(payloads))]
     with recordio.Writer(tmp_path / "a.rec") as out:
         for key, payload in zip(keys, payloads, strict=True):
@@ -67,7 +67,7 @@ def test_labels_that_float32_would_change_are_refused():
 def test_an_exception_publishes_nothing(tmp_path):
     path = write(tmp_path / "a.rec", [b"old"])
     with pytest.raises(KeyboardInterrupt), recordio.Writer(path) as out:
-        out.write(bytes(2_000_000))
+        out.write(bytes(5_000_000))
         raise KeyboardInterrupt
     assert payloads_of(recordio.open(path)) == [b"old"]
     assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]

@@ -14,8 +14,9 @@ from laymap.formats.recordio.paths import index_path, index_places
 from laymap.storage import Draft, StrPath
 from laymap.storage.atomic import commit_with_companion
 
-_BLOCK_BYTES = 1 << 19
-_RECORD_OVERHEAD = 32
+_BLOCK_BYTES = 1 << 22
+_RECORD_OVERHEAD = 512
+"""Counted for each record, so that a block of small ones stays in the processor's cache."""
 
 
 class SetDraft:
