@@ -1,7 +1,10 @@
 """Interleaved timing: each round runs every side once, in a shuffled order."""
 
+import ctypes
 import gc
 import json
+import mmap
+import os
 import random
 import statistics
 import subprocess
@@ -10,6 +13,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 OURS = "laymap"
 
@@ -120,3 +125,19 @@ def status_bytes(field="RssAnon", process="self"):
     """A memory figure of a Linux process: RssAnon is private memory, VmPTE page tables."""
     lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(f"{field}:"))
+
+
+def evict(path):
+    """Drop a file from the page cache, and confirm that no page of it is left."""
+    with open(path, "rb") as file:
+        for _ in range(20):  # Pages that are still being read cannot go yet.
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            data = np.memmap(file, mode="r")
+            resident = np.zeros(-(-len(data) // mmap.PAGESIZE), np.uint8)
+            failed = ctypes.CDLL(None).mincore(
+                data.ctypes, ctypes.c_size_t(len(data)), resident.ctypes
+            )
+            if not failed and not (resident & 1).any():
+                return
+    raise AssertionError(f"{path} stays in the page cache")

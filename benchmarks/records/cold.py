@@ -1,9 +1,7 @@
 """Random reads of data that is only on the disk."""
 
-import ctypes
 import gc
 import itertools
-import mmap
 import os
 import statistics
 import struct
@@ -12,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import OURS, interleave
+from benchmarks.harness import OURS, evict, interleave
 from benchmarks.records.stores import BATCH, open_array_record
 from benchmarks.records.warm import Draws, checksum
 from laymap import Sampler
@@ -21,22 +19,6 @@ from laymap.formats import recordio
 PLAIN = "plain numpy.memmap"
 AHEAD = "laymap batches"
 DISK = "bare hints, all at once"
-
-
-def evict(path):
-    """Drop a file from the page cache, and confirm that no page of it is left."""
-    with open(path, "rb") as file:
-        for _ in range(20):  # Pages that are still being read cannot go yet.
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            data = np.memmap(file, mode="r")
-            resident = np.zeros(-(-len(data) // mmap.PAGESIZE), np.uint8)
-            failed = ctypes.CDLL(None).mincore(
-                data.ctypes, ctypes.c_size_t(len(data)), resident.ctypes
-            )
-            if not failed and not (resident & 1).any():
-                return
-    raise AssertionError(f"{path} stays in the page cache")
 
 
 def bytes_read():

@@ -7,7 +7,7 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.harness import OURS, Elapsed, interleave
+from benchmarks.harness import OURS, Elapsed, evict, interleave
 from benchmarks.records.stores import BATCH, open_array_record, open_arrow, open_bagz, open_lmdb
 from laymap.formats import recordio
 
@@ -52,7 +52,8 @@ def bare_views(data, starts, stops, draws):
 
 
 def run(folder, size, mxnet):
-    for file in folder.iterdir():  # In order, which fills the cache as a copy or download does.
+    for file in folder.glob("a.*"):  # In order, which fills the cache as a copy or download does.
+        evict(file)
         with file.open("rb", buffering=0) as stream:
             while stream.read(1 << 20):
                 pass

@@ -57,7 +57,7 @@ def main(paths):
     import ray
 
     ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", logging_level="error")
-    logging.getLogger("ray.data").setLevel("ERROR")
+    logging.disable(logging.INFO)
     rows = [dataclasses.asdict(row) for path in paths for row in measure(Path(path))]
     ray.shutdown()
     print(json.dumps(rows))

@@ -1,5 +1,6 @@
 """Reading records at known offsets of one `.rec` file, checking every frame."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -141,10 +142,7 @@ class Shard:
             padded = self.windows(longest)[starts].view(np.uint8)
             if is_even:
                 return padded
-            kept: Bytes = padded[
-                (np.arange(longest, dtype=np.int16) < lengths.astype(np.int16)[:, None]).reshape(-1)
-            ]
-            return kept
+            return padded[_prefix_masks(longest).take(lengths, axis=0).reshape(-1)]
         if total < _JOIN_BELOW_BYTES * len(lengths):
             runs = zip(starts.data, stops.data, strict=True)
             return np.frombuffer(bytearray().join([self.buffer[a:b] for a, b in runs]), np.uint8)
@@ -214,6 +212,12 @@ class Shard:
             found=flag if is_frame else f"0x{magic:08X}",
             hint=hint,
         )
+
+
+@functools.lru_cache(maxsize=16)
+def _prefix_masks(width: int) -> NDArray[np.bool_]:
+    """Row `n` selects the first `n` of `width` bytes."""
+    return np.tri(width + 1, width, -1, np.bool_)
 
 
 def _order_of(file: RandomAccessFile) -> ByteOrder:
