@@ -52,7 +52,8 @@ def fuzz(name, seconds, scratch):
             with contextlib.suppress(laymap.LaymapError):
                 recordio.repair(path, scratch / "repaired.rec")
                 repaired = scratch / "repaired.rec"
-                assert len(recordio.open(repaired)) == len(recordio.open(repaired, index=False))
+                listed, scanned = (recordio.open(repaired, index) for index in (None, False))
+                assert set(listed.offsets) == set(scanned.offsets)
         file.write_bytes(files[file])
 
     warnings.simplefilter("error")

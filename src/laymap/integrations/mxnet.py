@@ -69,6 +69,7 @@ class MXRecordIO:
 
     @property
     def is_open(self) -> bool:
+        """Whether it can read or write."""
         return self._shard is not None or self._writer is not None
 
     def open(self) -> None:

@@ -22,6 +22,7 @@ class Cursor:
 
     @property
     def remaining(self) -> int:
+        """The bytes from here to the end of the file, which only reading knows."""
         raise NotYetKnown
 
     def error(

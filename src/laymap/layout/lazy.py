@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+_ITERATED_ELEMENTS = 1 << 12
+
 
 class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
     """Shape and type are free; indexing decodes only the selected rows; `np.asarray` decodes all.
@@ -24,17 +26,20 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[row] for row in range(len(self)))
+        step = max(_ITERATED_ELEMENTS // max(math.prod(self.shape[1:]), 1), 1)
+        return (row for start in range(0, len(self), step) for row in self[start : start + step])
 
     def __getitem__(self, index: Any) -> Any:
         first, *others = (index or (...,)) if isinstance(index, tuple) else (index,)

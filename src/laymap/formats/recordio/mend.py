@@ -14,7 +14,7 @@ from laymap.formats.recordio.frames import Offsets
 from laymap.formats.recordio.header import HEADER_BYTES, headers_in
 from laymap.formats.recordio.idx import format_index, parse_index
 from laymap.formats.recordio.paths import find_index, index_path
-from laymap.formats.recordio.salvage import Damage, Run, walk
+from laymap.formats.recordio.salvage import Damage, Run, is_among, walk
 from laymap.formats.recordio.scan import scan_offsets
 from laymap.formats.recordio.shard import Shard
 from laymap.formats.recordio.writer import SetDraft
@@ -111,7 +111,7 @@ def repair(path: StrPath, target: StrPath, *, progress: Progress | None = None) 
         if lost and not runs:
             raise lost[0].error
         offsets = np.concatenate([moved[0], *(run.offsets for run in runs)])
-        survives = np.isin(old_offsets, offsets)
+        survives = is_among(old_offsets, offsets)
         listed, kept_keys = offsets.searchsorted(old_offsets[survives]), old_keys[survives]
         unlisted = np.flatnonzero(np.bincount(listed, minlength=len(offsets)) == 0)
         new_keys, origin = _new_keys(shard, offsets, listed, kept_keys, unlisted, old_keys)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laymap.errors import FormatError
 from laymap.formats.recordio.frames import FRAME_BYTES, Offsets
@@ -25,6 +26,12 @@ class Damage(NamedTuple):
     start: int
     stop: int
     error: FormatError
+
+
+def is_among(offsets: Offsets, ascending: Offsets) -> NDArray[np.bool_]:
+    """Like `np.isin`, which would sort or hash both sides again and take many times as long."""
+    found: NDArray[np.bool_] = np.append(ascending, -1)[ascending.searchsorted(offsets)] == offsets
+    return found & (offsets >= 0)
 
 
 def walk(shard: Shard, listed: Offsets) -> Iterator[Run | Damage]:

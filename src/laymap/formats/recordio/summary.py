@@ -36,7 +36,7 @@ def summarise(
     positions = np.arange(0, len(offsets), -(-len(offsets) // _SAMPLED_RECORDS))
     heads, lengths = read_heads(positions, HEADER_BYTES + 4)
     if len(positions) < len(offsets):
-        facts["records_sampled_below"] = len(positions)
+        facts["records_sampled"] = len(positions)
     facts["payload_bytes"] = {**_extremes(lengths), "mean": float(lengths.mean())}
     headers, bodies = headers_in(heads, lengths)
     if bodies.min() < 0:

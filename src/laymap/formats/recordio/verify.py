@@ -13,7 +13,7 @@ from laymap.formats.recordio.header import unpack_image
 from laymap.formats.recordio.images import images_of
 from laymap.formats.recordio.keys import keys_of
 from laymap.formats.recordio.paths import Paths, expand
-from laymap.formats.recordio.salvage import Run, walk
+from laymap.formats.recordio.salvage import Run, is_among, walk
 from laymap.formats.recordio.shard import Shard
 from laymap.storage.random_access import RandomAccessFile
 
@@ -71,9 +71,9 @@ def _index_problems(catalog: Catalog, starts: Offsets) -> Iterator[FormatError]:
     if not any(catalog.indexes):
         return
     offsets = catalog.offsets
-    if len(astray := offsets[~np.isin(offsets, starts)]):
+    if len(astray := catalog.ascending[~is_among(catalog.ascending, starts)]):
         yield problem(astray, f"the index lists {len(astray):,} offsets that are no sound record")
-    if len(left_out := starts[~np.isin(starts, offsets)]):
+    if len(left_out := starts[~is_among(starts, catalog.ascending)]):
         yield problem(
             left_out, f"the index leaves out {len(left_out):,} of {len(starts):,} records"
         )
