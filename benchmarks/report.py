@@ -34,7 +34,6 @@ HEADLINE = (
     ("warm batch of 256, 4 KB", "MXNet"),
     ("cold `batch` of 256, 4 KB", "plain numpy.memmap"),
     ("1,000,000 nearest look-ups, random", "PocketSphinx"),
-    ("warm batch of 256, 110 KB", None),
     ("warm batch of 256, 4 KB", None),
     ("cold `batch` of 256, 4 KB", None),
     ("warm batch, every byte consumed, 4 KB", None),
@@ -107,7 +106,7 @@ def chart(rows, path):
         )
     axes.set(
         xscale="log",
-        xlim=(0.3, 4 * max(row.ratio for row in rows)),
+        xlim=(0.3, 12 * max(row.ratio for row in rows)),
         xlabel="laymap's speed over the other's",
     )
     axes.invert_yaxis()

@@ -100,10 +100,6 @@ def writing(folder, size, mxnet):
                 out.write_idx(key, payload)
         return target
 
-    def unframed():
-        with target.open("wb") as file:
-            file.writelines(payloads)
-
     def digest_and_remove(path):
         files = [Path(path), Path(path).with_suffix(".idx")]
         checksums = [zlib.crc32(file.read_bytes()) for file in files]
@@ -120,10 +116,5 @@ def writing(folder, size, mxnet):
         timed = interleave(
             f"write records, {size.name}", sides, units=count, rounds=7, digest=digest_and_remove
         )
-    bare = interleave("", {OURS: unframed}, units=count, before_round=lambda: target.unlink(True))
-    target.unlink()
-    note = (
-        f"writing the bare payloads is {timed.median('MXNet') / bare.median(OURS):.1f} times MXNet"
-    )
-    yield timed.row("MXNet", floor=1.5, goal=4, note=note)
+    yield timed.row("MXNet", floor=1.5, goal=4)
     yield timed.row("MXNet", ours="layer", work=f"`write_idx` of the MXNet layer, {size.name}")

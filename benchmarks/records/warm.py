@@ -69,7 +69,6 @@ def run(folder, size, mxnet):
             checksum(lookup(part.tolist())), column.take(part), bag.read_indices(part)
         batch_sides = {
             OURS: (records.batch, "arrays"),
-            "laymap, given lists": (records.batch, "lists"),
             "bagz": (bag.read_indices, "arrays"),
             "lmdb": (lambda at: list(lookup(at)), "lists"),
             "pyarrow": (lambda at: column.take(at).to_pylist(), "arrays"),
@@ -83,13 +82,14 @@ def run(folder, size, mxnet):
         sides[VIEWS] = lambda: bare_views(data, starts, stops, draws)
         timed = draws.time(f"warm batch of {BATCH}, {size.name}", sides, rounds=15)
         yield timed.row(*PEERS, floor=(0.5, 2.5, 2.5)[target], goal=(2, 4, 4)[target])
-        yield timed.row(
-            *PEERS, ours="laymap, given lists", work=f"{timed.work}, positions in a list"
-        )
         note = "the limit for arrays: no index or frame is read"
         yield timed.row(*PEERS, ours=VIEWS, work=f"{VIEWS}, {size.name}", note=note)
         if target == 1:
             yield timed.row("MXNet", floor=20, goal=40)
+
+        # Timed apart: in one round with the above, each would warm the caches for the other.
+        from_lists = {name: draws.each(batch_sides[name][0]) for name in (OURS, *PEERS)}
+        yield draws.time(f"{timed.work}, positions in a list", from_lists).row()
 
         singles = {
             OURS: lambda at: [records[n] for n in at],
