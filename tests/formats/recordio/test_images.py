@@ -96,3 +96,9 @@ def test_identities_stay_hidden_however_a_set_is_arranged(tmp_path, people, arra
         count = people
     images = recordio.open_images(tmp_path)
     assert len(images) == count and all(len(body) for body, _ in images)
+
+
+@pytest.mark.parametrize("index", [None, False])
+def test_a_default_id_makes_no_meta_record(tmp_path, index):
+    path = write(tmp_path / "a.rec", [image(b"x", 1), image(b"", [2, 3])])
+    assert len(recordio.open_images(path, index)) == 2

@@ -86,7 +86,8 @@ def _bodiless_rows(catalog: Catalog, is_declared: bool) -> Offsets:
         is_declared = True
     suspects = np.flatnonzero(is_suspect)
     if any(catalog.indexes) and len(suspects) > _MAX_READ_RECORDS:
-        if not is_declared and (2, 0) not in map(header_alone, _spread(_run_ends(is_suspect))):
+        ends = filter(None, map(header_alone, _spread(_run_ends(is_suspect))))
+        if not is_declared and not _are_face_ids([id for labels, id in ends if labels == 2]):
             return suspects[:0]
         if all(map(header_alone, _spread(suspects))):
             return suspects
@@ -98,8 +99,13 @@ def _bodiless_rows(catalog: Catalog, is_declared: bool) -> Offsets:
     except FormatError:  # Damage must not keep the sound images from opening.
         alone = suspects.compress([header_alone(row) is not None for row in suspects.tolist()])
         return alone if is_declared else alone[:0]
-    has_meta = ((bodies == 0) & (headers["flag"] == 2) & (headers["id"] == 0)).any()
+    has_meta = _are_face_ids(headers["id"][(bodies == 0) & (headers["flag"] == 2)].tolist())
     return suspects.compress(bodies == 0) if is_declared or has_meta else suspects[:0]
+
+
+def _are_face_ids(ids: list[int]) -> bool:
+    """Whether ranges include the meta record and an identity; alone, 0 is just the default id."""
+    return 0 in ids and any(ids)
 
 
 def _run_ends(is_suspect: NDArray[np.bool_]) -> Offsets:
