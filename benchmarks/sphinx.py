@@ -57,9 +57,9 @@ class Decoder:
     """The C library's mdef functions. What a call loads is freed before the next, untimed."""
 
     def __init__(self, scratch):
-        self.library = ctypes.CDLL(pocketsphinx._pocketsphinx.__file__)
-        self.library.err_set_loglevel_str(b"ERROR")
-        self.library.bin_mdef_read.restype = ctypes.c_void_p
+        self.native = ctypes.CDLL(pocketsphinx._pocketsphinx.__file__)
+        self.native.err_set_loglevel_str(b"ERROR")
+        self.native.bin_mdef_read.restype = ctypes.c_void_p
         compiler = ["cc", "-O2", "-shared", "-fPIC", "-xc", "-", "-o", scratch / "loop.so"]
         subprocess.run(compiler, input=C_LOOP, text=True, check=True)
         self.loop = ctypes.CDLL(str(scratch / "loop.so")).look_up
@@ -67,17 +67,17 @@ class Decoder:
 
     def read(self, path):
         """Load a mdef, and give its senone count."""
-        self.loaded = ctypes.c_void_p(self.library.bin_mdef_read(None, bytes(path)))
+        self.loaded = ctypes.c_void_p(self.native.bin_mdef_read(None, bytes(path)))
         return ctypes.cast(self.loaded, ctypes.POINTER(ctypes.c_int))[5]
 
     def free(self, _side=None):
         if self.loaded:
-            self.library.bin_mdef_free(self.loaded)
+            self.native.bin_mdef_free(self.loaded)
         self.loaded = None
 
     def nearest(self, queries):
         found = np.empty(len(queries), np.int32)
-        find = self.library.bin_mdef_phone_id_nearest
+        find = self.native.bin_mdef_phone_id_nearest
         self.loop(find, self.loaded, len(queries), queries.ctypes, found.ctypes)
         return found
 
