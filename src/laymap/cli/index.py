@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from laymap.cli.display import print_facts, print_json, progress
-from laymap.cli.options import AsJson, Force, refuse_overwrite, refuse_same
+from laymap.cli.options import AsJson, Force, refuse_overwrite
 from laymap.formats import recordio
 from laymap.formats.recordio.paths import index_path
 
@@ -19,7 +19,6 @@ def index(
 ) -> None:
     """Write the .idx of a .rec file, keeping the keys where the image headers hold them."""
     target = target or Path(index_path(path))
-    refuse_same(path, target)
     refuse_overwrite(force, target)
     with progress("Scanning") as advance:
         done = recordio.write_index(path, target, progress=advance)

@@ -64,9 +64,3 @@ def refuse_overwrite(force: bool, *targets: str | os.PathLike[str]) -> None:
                 f"laymap: {printable(os.fspath(target))} exists; --force replaces it", err=True
             )
             raise typer.Exit(2)
-
-
-def refuse_same(source: os.PathLike[str], target: os.PathLike[str]) -> None:
-    """Stop with a usage error if the result would take the place of its own source."""
-    if os.path.exists(target) and os.path.samefile(source, target):
-        raise typer.BadParameter("the target is the source itself; name a new file")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from laymap.cli.display import print_facts, print_json, progress
-from laymap.cli.options import AsJson, Force, refuse_overwrite, refuse_same
+from laymap.cli.options import AsJson, Force, refuse_overwrite
 from laymap.formats import recordio
 from laymap.formats.recordio.paths import index_path
 
@@ -21,7 +21,6 @@ def pack(
     as_json: AsJson = False,
 ) -> None:
     """Pack image files, with their bytes unchanged, into a record set."""
-    refuse_same(source, target)
     refuse_overwrite(force, target, index_path(target))
     with progress("Packing") as advance:
         done = recordio.pack(source, target, root=root, progress=advance)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from laymap.cli.display import print_facts, print_json, progress
-from laymap.cli.options import AsJson, Force, refuse_overwrite, refuse_same
+from laymap.cli.options import AsJson, Force, refuse_overwrite
 from laymap.formats import recordio
 from laymap.formats.recordio.paths import index_path
 
@@ -18,7 +18,6 @@ def repair(
     as_json: AsJson = False,
 ) -> None:
     """Save every intact record of a damaged file into a new one, and say what was lost."""
-    refuse_same(path, target)
     refuse_overwrite(force, target, index_path(target))
     with progress("Repairing") as advance:
         done = recordio.repair(path, target, progress=advance)

@@ -140,3 +140,12 @@ def test_extract_then_pack_keeps_keys(tmp_path):
     recordio.extract(recordio.open(path), tmp_path / "out")
     recordio.pack(tmp_path / "out/labels.lst", tmp_path / "b.rec")
     assert recordio.open(tmp_path / "b.rec").keys.tolist() == [10, 11]
+
+
+@pytest.mark.parametrize("tool", [recordio.write_index, recordio.repair, recordio.pack])
+def test_no_tool_replaces_its_own_source(tmp_path, tool):
+    path = write(tmp_path / "a.rec", numbered(3))
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="the source itself"):
+        tool(path, path)
+    assert path.read_bytes() == before

@@ -13,7 +13,7 @@ from laymap.errors import FormatError
 from laymap.formats.recordio.frames import Offsets
 from laymap.formats.recordio.header import HEADER_BYTES, headers_in
 from laymap.formats.recordio.idx import format_index, parse_index
-from laymap.formats.recordio.paths import find_index, index_path
+from laymap.formats.recordio.paths import find_index, index_path, refuse_same
 from laymap.formats.recordio.salvage import Damage, Run, is_among, walk
 from laymap.formats.recordio.scan import scan_offsets
 from laymap.formats.recordio.shard import Shard
@@ -52,6 +52,8 @@ def write_index(
     path: StrPath, target: StrPath | None = None, *, progress: Progress | None = None
 ) -> Indexed:
     """Scan a file and write its `.idx`. Keys are the image headers' ids, if those are distinct."""
+    target = index_path(path) if target is None else os.fspath(target)
+    refuse_same(path, target)
     shard = Shard(RandomAccessFile(path, mmap=True, writable=False))
     runs = [np.empty(0, np.int64)]
     for run in scan_offsets(shard):
@@ -61,7 +63,6 @@ def write_index(
     offsets = np.concatenate(runs)
     ids = _header_ids(shard, offsets)
     keys = np.arange(len(offsets)) if ids is None else ids
-    target = index_path(path) if target is None else os.fspath(target)
     with publish(target) as file:
         for part in _blocks(len(offsets)):
             file.write(format_index(keys[part].tolist(), offsets[part]))
@@ -90,6 +91,7 @@ def repair(path: StrPath, target: StrPath, *, progress: Progress | None = None) 
     The old index gives keys and their order. Records that it lacks follow, under their header ids
     or else under new keys.
     """
+    refuse_same(path, target)
     shard = Shard(RandomAccessFile(path, mmap=True, writable=False), padded=False)
     old_keys, old_offsets = _old_index(path)
     runs: list[Run] = []

@@ -11,6 +11,7 @@ import numpy as np
 from laymap.errors import FormatError
 from laymap.formats.recordio.header import Label, pack_image, unpack_image
 from laymap.formats.recordio.mend import Progress
+from laymap.formats.recordio.paths import refuse_same
 from laymap.formats.recordio.records import Records
 from laymap.formats.recordio.writer import Writer
 from laymap.layout import encode, line_number, text_lines
@@ -71,6 +72,7 @@ def pack(
 
     A list's paths start from `root`, by default the list's own folder.
     """
+    refuse_same(source, target)
     name = os.fspath(source)
     classes: list[str] = []
     skipped: list[str] = []

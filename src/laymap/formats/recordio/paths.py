@@ -62,5 +62,11 @@ def find_index(path: StrPath) -> str | None:
     return usual if os.path.lexists(usual) else next(iter(index_places(path)), None)
 
 
+def refuse_same(source: StrPath, target: StrPath) -> None:
+    """Refuse a result that would take the place of its own source."""
+    if os.path.exists(target) and os.path.samefile(source, target):
+        raise ValueError(f"{os.fspath(target)} is the source itself; name a new file")
+
+
 def _is_rec(name: str) -> bool:
     return name.lower().endswith(".rec")
