@@ -65,11 +65,12 @@ def counted_keys(index: Index, selection: Selection) -> range | None:
     return range(first + selection.start, first + selection.stop, selection.step)
 
 
-def key_bits(index: Index) -> NDArray[np.int64]:
-    """Every integer key."""
+def key_bits(index: Index, selection: Selection | None = None) -> NDArray[np.int64]:
+    """The selected integer keys, by default all."""
+    selection = range(index.count) if selection is None else selection
     if index.key_kind != KeyKind.COUNTING:
-        return np.asarray(index.keys)
-    keys: NDArray[np.int64] = index.keys[0] + np.arange(index.count)
+        return pick(np.asarray(index.keys), selection)
+    keys: NDArray[np.int64] = index.keys[0] + rows_at(selection, np.arange(len(selection)))
     keys.flags.writeable = False
     return keys
 
@@ -78,7 +79,7 @@ def keys_of(index: Index, selection: Selection) -> NDArray[Any] | TextKeys:
     """The selected keys, as an integer array where they fit one."""
     if index.key_kind >= KeyKind.TEXT:
         return TextKeys(index, selection)
-    keys = pick(key_bits(index), selection)
+    keys = key_bits(index, selection)
     return keys.view(np.uint64) if index.key_kind == KeyKind.UNSIGNED else keys
 
 
