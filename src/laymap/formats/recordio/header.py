@@ -27,6 +27,7 @@ class ImageHeader:
 HEADER_BYTES = dtype_of(ImageHeader).itemsize
 
 _HEADERS = {order: dtype_of(ImageHeader, order) for order in ByteOrder}
+_WORD_OF = {name: place[1] // 4 for name, place in (dtype_of(ImageHeader).fields or {}).items()}
 _STRUCTS: dict[ByteOrder, Any] = {order: struct_of(ImageHeader, order) for order in ByteOrder}
 _LABELS = {order: np.dtype(f"{order}f4") for order in ByteOrder}
 _EXACT_UP_TO = 1 << 24
@@ -95,8 +96,8 @@ def first_labels(
     words: NDArray[np.uint32], places: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """The flag and the first label of the headers at some places; anything, where there is none."""
-    flags = words.take(places, mode="clip").astype(np.int64)
-    label_places = places + np.where(flags, HEADER_BYTES // 4, 1)
+    flags = words.take(places + _WORD_OF["flag"], mode="clip").astype(np.int64)
+    label_places = places + np.where(flags, HEADER_BYTES // 4, _WORD_OF["label"])
     return flags, words.take(label_places, mode="clip").astype(np.uint32).view(np.float32)
 
 
