@@ -106,10 +106,13 @@ def test_expansion_stops_at_the_limit(write, monkeypatch, limit):
         nntrainer.open_graph(last.with_name("0.ini"))
 
 
-def test_paths_start_from_the_folder_behind_a_link(ini, write, tmp_path):
+def test_a_backbone_is_looked_for_beside_a_link_and_then_beside_its_target(ini, write, tmp_path):
     write("real/part.ini", "[a]\n" + DENSE)
     (tmp_path / "link.ini").symlink_to(ini("[b]\nbackbone = part.ini\n", "real/net.ini"))
     assert names(nntrainer.open_graph(tmp_path / "link.ini")) == ["in", "a"]
+    write("part.ini", "[mine]\n" + DENSE)
+    graph = nntrainer.open_graph(tmp_path / "link.ini")
+    assert names(graph) == names(pickle.loads(pickle.dumps(graph))) == ["in", "mine"]
 
 
 def test_the_caller_can_resolve_paths(ini, write, tmp_path):

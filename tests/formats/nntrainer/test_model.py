@@ -50,6 +50,33 @@ def test_another_tail_is_refused_unless_allowed(ini, write, tail):
     assert (model.extra.tobytes(), model.epoch) == (tail, None)
 
 
+@pytest.mark.parametrize("copies", [2, 5])
+@pytest.mark.parametrize("tail", [b"", COUNTERS, b"adam", b"adam" + floats(40) + COUNTERS])
+def test_weights_that_were_appended_are_named_as_such(ini, write, tail, copies):
+    paths = ini(dense("a")), write("net.bin", (floats(20) + tail) * copies)
+    with pytest.raises(laymap.FormatError, match=f"{copies} times the size.*appended"):
+        nntrainer.open_model(*paths)
+
+
+def test_a_distributed_layer_shares_no_weights(ini, write):
+    path = ini(dense("a") + dense("b", more="shared_from = a\ndistribute = true"))
+    model = nntrainer.open_model(path, write("net.bin", 40))
+    assert list(model.weights) == ["a:weight", "a:bias", "b:weight", "b:bias"]
+    assert model.weights["b:bias"].ravel().tolist() == [36, 37, 38, 39]
+
+
+@pytest.mark.parametrize(("scheme", "size"), [(0, 2), (1, 4)])
+def test_the_scales_of_qint4_stay_bytes(ini, write, scheme, size):
+    scales = struct.pack("<f", 0.05)[:size]  # As float16, the first two bytes are -19.2.
+    data = struct.pack("<H", scheme) + bytes(range(32)) + scales + floats(16)
+    path = ini(dense("a", 16, "weight_dtype = QINT4"))
+    model = nntrainer.open_model(path, write("net.bin", data))
+    weight = model.weights["a:weight"]
+    assert (weight.scales.dtype, weight.scales.tobytes()) == (np.uint8, scales)
+    assert weight.values.tolist() == list(range(32))
+    assert model.weights["a:bias"].ravel().tolist() == list(range(16))
+
+
 def test_a_short_file_is_refused_with_both_sizes(ini, write):
     with pytest.raises(laymap.TruncatedError, match=r"a:bias.* 80 bytes and the file has 76"):
         nntrainer.open_model(ini(dense("a")), write("net.bin", 19), allow_extra=True)

@@ -1,7 +1,9 @@
 """Collecting the layers of an INI file, with those of its backbones spliced in."""
 
+import functools
 import itertools
 import os
+import pathlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -32,6 +34,17 @@ class _Inclusion(NamedTuple):
     """What the outermost backbone section imposes; None in the top file."""
 
 
+def _locate(folder: str, target_folder: str, path: str) -> str:
+    """The default resolver: beside the INI as it was given, which may be a link.
+
+    A backbone that is not there is looked for beside the link's target, as NNTrainer does.
+    Weights never are, since folders that share one INI differ in just those.
+    """
+    beside, behind = os.path.join(folder, path), os.path.join(target_folder, path)
+    falls_back = path.endswith(".ini") and not os.path.lexists(beside) and os.path.isfile(behind)
+    return behind if falls_back else beside
+
+
 class Collector:
     """One pass over an INI file and all that it includes."""
 
@@ -40,16 +53,17 @@ class Collector:
         self._parsed: dict[str, dict[str, Section]] = {}
         self._text_bytes = 0
         self._rules = rules
-        self._resolver = resolver
-        self.path = self._load(path)
+        # The folder is resolved first, in case it is a link that is swapped meanwhile.
+        folder = os.path.realpath(os.path.dirname(path))
+        beside = os.path.join(folder, os.path.basename(path))
+        self.path = self._load(beside if os.path.isfile(beside) else path)
+        self.resolver = resolver or functools.partial(_locate, folder, os.path.dirname(self.path))
         top = self._parsed[self.path]
         self.reserved = {name: section for name, section in top.items() if name in RESERVED}
 
     def resolve(self, path: str) -> str:
         """Where a path leads. Even in a nested backbone it starts from the top file's folder."""
-        if self._resolver:
-            return os.path.abspath(self._resolver(path))
-        return os.path.join(os.path.dirname(self.path), path)
+        return str(pathlib.Path(self.resolver(path)).absolute())
 
     def layers(self) -> list[Layer]:
         """All layers in list order. A name that is taken gets the next number of one counter."""

@@ -51,7 +51,7 @@ class Graph(Opened):
         model_inputs = {source.layer for source in self._model.get("input_layers", ())}
         self._steps = order(self.layers, model_inputs)
         reopen = functools.partial(
-            open_graph, self.path, rules=rules, output_shapes=output_shapes, resolver=resolver
+            open_graph, self.path, rules=rules, output_shapes=output_shapes, resolver=files.resolver
         )
         super().__init__(reopen, files.sources.values())
 
@@ -65,7 +65,7 @@ class Graph(Opened):
         """The layers by name in the order of the weight file, with those that NNTrainer inserts."""
         return self._sizer.nodes
 
-    def obstacles(self) -> Iterator[FormatError]:
+    def errors(self) -> Iterator[FormatError]:
         """All that keeps this graph from describing a weight file."""
         yield from self._bad_settings
         if not self.settings.get("model"):
@@ -79,9 +79,9 @@ class Graph(Opened):
         yield from self._sizer.problems
 
     def problems(self) -> Iterator[FormatError]:
-        """The obstacles, except that a backbone needs no [Model] and may take outside inputs."""
+        """The `errors`, except that a backbone needs no [Model] and may take outside inputs."""
         if "model" in self._reserved:
-            return self.obstacles()
+            return self.errors()
         stands_alone = all(
             all(source.layer in self.nodes for source in inputs)
             and (inputs or "input_shape" in layer.values)
@@ -149,8 +149,20 @@ def open_graph(
 ) -> Graph:
     """Read an INI file and its backbones. Layers of unknown types are kept, without sizes.
 
-    `rules` describes further layer types. `output_shapes` gives, by layer name, the output of an
-    external backbone or of an unknown layer that has no weights. `resolver` turns each path in
-    the file into one to open. Text is always read, whatever `mmap` and `writable` say.
+    Args:
+        ini: The top-level INI. Paths in it start from its folder, even if it is a link.
+        mmap: Accepted like every opener's; text is always read.
+        writable: Likewise.
+        rules: Further layer types, by name.
+        output_shapes: By layer name, the output of an external backbone or of an unknown layer
+            that has no weights.
+        resolver: Turns each path in the file into the one to open.
+
+    Returns:
+        The graph, with its backbones spliced in.
+
+    Raises:
+        FormatError: A file is malformed, a backbone is missing, or the graph has a cycle.
+        LimitError: The expanded graph is too large.
     """
     return Graph(ini, rules, output_shapes, resolver)

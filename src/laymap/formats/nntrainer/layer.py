@@ -65,7 +65,7 @@ def read_properties(
 
 
 def read_model(section: Section | None) -> tuple[dict[str, Any], list[FormatError]]:
-    """The sound settings of [Model], and errors for the rest, which stop a model but no graph."""
+    """The valid settings of [Model], and errors for the rest, which stop a model but no graph."""
     if section is None:
         return {}, []
     parsed, errors = {}, []

@@ -50,8 +50,8 @@ class Model(Opened):
     ) -> None:
         if mode not in (None, *get_args(Mode)):
             raise ValueError(f"mode is 'train' or 'inference', not {mode!r}")
-        for obstacle in graph.obstacles():
-            raise obstacle
+        for error in graph.errors():
+            raise error
         path = _own_weights(graph) if weights is None else weights
         source = Source.open(path, mmap=mmap, writable=writable)
         _require_unchanged(graph)
@@ -127,15 +127,32 @@ def _own_weights(graph: Graph) -> str:
     path = graph.weights_path
     if path and os.path.isfile(path):
         return path
+    hint = "name the weight file with weights="
+    if other := _weights_of_link_target(graph):
+        hint = f"the INI is a link, and its target's weights are {other}: {hint}"
     raise FormatError(
         f"there is no file {path}" if path else "is missing",
         path=graph.path,
         field="[model] save_path",
-        hint="name the weight file with weights=",
+        hint=hint,
     )
 
 
-def _from_one_folder(ini: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:
+def _weights_of_link_target(graph: Graph) -> str | None:
+    """The file that NNTrainer would load, which may be another model's if the INI is a link."""
+    save_path = graph.settings.get("model", {}).get("save_path", "")
+    path = os.path.join(os.path.dirname(graph.path), save_path)
+    return path if os.path.isfile(path) else None
+
+
+def _has_weights(graph: Graph) -> bool:
+    """A dangling link counts, so that it is reported rather than taken for an untrained model."""
+    path = graph.weights_path or ""
+    exists = os.path.lexists(path) and not os.path.isdir(path)
+    return exists or _weights_of_link_target(graph) is not None
+
+
+def _pin_common_folder(ini: StrPath, weights: StrPath | None) -> tuple[StrPath, StrPath | None]:
     """Resolve the folder that both paths go through once, in case it is a link that is swapped."""
     if weights is None or isinstance(ini, Source) or isinstance(weights, Source):
         return ini, weights
@@ -166,13 +183,31 @@ def open_model(
     output_shapes: OutputShapes | None = None,
     resolver: Resolver | None = None,
 ) -> Model:
-    """Open the weight file that an INI describes: `weights`, or else the INI's `save_path`.
+    """Open the weight file that an INI describes.
 
-    `mode` is the mode in which the file was saved, which decides where shared weights lie; by
-    default the tail tells. `allow_extra` accepts a tail of no known form. The other options are
-    those of `open_graph`.
+    Args:
+        ini: The model's INI.
+        weights: The weight file; by default the INI's `save_path`, beside `ini` as it is given.
+        mmap: False reads the weights into memory instead of mapping them.
+        writable: True gives copy-on-write views; the file never changes.
+        mode: The mode in which the file was saved, which decides where shared weights lie. By
+            default the bytes after the weights tell.
+        allow_extra: Accept bytes after the weights that fit no known form.
+        rules: As in `open_graph`.
+        output_shapes: As in `open_graph`.
+        resolver: As in `open_graph`.
+
+    Returns:
+        The model, whose `weights` are zero-copy views by `layer:weight`.
+
+    Raises:
+        FormatError: The INI is invalid, the weight file is missing, or their sizes disagree.
+
+    Example:
+        net = nntrainer.open_model("net.ini")
+        kernel = net.weights["fc1:weight"]
     """
-    ini, weights = _from_one_folder(ini, weights)
+    ini, weights = _pin_common_folder(ini, weights)
     graph = open_graph(ini, rules=rules, output_shapes=output_shapes, resolver=resolver)
     return Model(graph, weights, mmap=mmap, writable=writable, mode=mode, allow_extra=allow_extra)
 
@@ -190,8 +225,8 @@ def open(
     resolver: Resolver | None = None,
 ) -> Model | Graph:
     """Like `open_model` if `weights` is given or the INI's own file exists, else `open_graph`."""
-    path, weights = _from_one_folder(path, weights)
+    path, weights = _pin_common_folder(path, weights)
     graph = open_graph(path, rules=rules, output_shapes=output_shapes, resolver=resolver)
-    if weights is None and not os.path.isfile(graph.weights_path or ""):
+    if weights is None and not _has_weights(graph):
         return graph
     return Model(graph, weights, mmap=mmap, writable=writable, mode=mode, allow_extra=allow_extra)

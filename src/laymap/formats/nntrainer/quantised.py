@@ -22,6 +22,8 @@ class Encoding(NamedTuple):
     schemes: tuple[int, int] | None = (0, 1)
     """The lowest and the highest scheme; None if none is stored."""
     scale: type[np.generic] | None = np.float32
+    scale_items: int = 1
+    """How many of those make one scale."""
     scale_axes: tuple[int, ...] = (3,)
     """Per-channel scales follow these axes, with one for each `scale_group` elements."""
     scale_group: int = 1
@@ -33,7 +35,11 @@ ENCODINGS = {
     "QINT16": Encoding(np.int16, scale_axes=(2,)),
     "UINT8": Encoding(np.uint8, has_zero_points=True),
     "UINT16": Encoding(np.uint16, has_zero_points=True),
-    "QINT4": Encoding(np.uint8, 2, scale=np.float16, scale_axes=(2, 3), scale_group=32),
+    # Two bytes are stored for each scale. Int4Utils writes float16 there, but Int4QTensor the
+    # first half of its array of float32, and the file does not say which. So they stay bytes.
+    "QINT4": Encoding(
+        np.uint8, 2, scale=np.uint8, scale_items=2, scale_axes=(2, 3), scale_group=32
+    ),
     "UINT4": Encoding(np.uint8, 2, scale_axes=(2,), has_zero_points=True),
     "Q4_0": Encoding(np.uint8, 32, 18, schemes=None, scale=None),
     "Q6_K": Encoding(np.uint8, 256, 210, schemes=None, scale=None),
@@ -69,7 +75,8 @@ def _values(encoding: Encoding, shape: Shape) -> NDArray[Any]:
 
 def _scales(encoding: Encoding, shape: Shape, scheme: int | None) -> NDArray[Any] | None:
     per_channel = math.prod(shape[axis] for axis in encoding.scale_axes) // encoding.scale_group
-    return when(encoding.scale, array(encoding.scale or np.uint8, per_channel if scheme else 1))
+    count = (per_channel if scheme else 1) * encoding.scale_items
+    return when(encoding.scale, array(encoding.scale or np.uint8, count))
 
 
 @layout
@@ -85,6 +92,7 @@ class Quantised:
     values: NDArray[Any] = built(_values, call(_encoding, dtype, shape), shape)
     """In the weight's shape; for 4-bit types flat, two in a byte; for GGML types a block a row."""
     scales: NDArray[Any] | None = built(_scales, call(_encoding, dtype, shape), shape, scheme)
+    """float32; for QINT4 the stored bytes, whose meaning depends on the program that wrote them."""
     zero_points: NDArray[np.uint32] | None = when(
         call(_encoding, dtype, shape).has_zero_points, array(np.uint32, call(np.size, scales))
     )

@@ -92,18 +92,19 @@ class Sizer:
             wanted = fewest if fewest == most else f"{fewest} to {most or 'many'}"
             raise ValueError(f"{layer.type} takes {wanted} inputs, not {len(inputs)}")
         site = Site(layer.name, layer.values, inputs, self._used.get(layer.name, 0))
-        sizes = _row_by_row(rule, site) if layer.values.get("distribute") else rule.size(site)
+        sizes = _time_distributed(rule, site) if layer.values.get("distribute") else rule.size(site)
         for shape in sizes.outputs:
             if min(shape) < 1 or math.prod(shape) > MAX_ELEMENTS:
                 raise ValueError(f"no output can have the shape {shape_text(shape)}")
-        return sizes.outputs, self._settled(layer, rule, sizes.weights) if sizes.weights else ()
+        weights = self._resolve_weights(layer, rule, sizes.weights) if sizes.weights else ()
+        return sizes.outputs, weights
 
     def _inputs(self, layer: Layer, sources: Sequence[Connection]) -> Sequence[Shape] | None:
         stated: Sequence[Shape] | None = layer.values.get("input_shape")
         if not sources:
             require(stated, "a layer that starts the graph needs input_shape or input_layers")
             return stated
-        delivered = [shape for source in sources if (shape := self._delivered(layer, source))]
+        delivered = [shape for source in sources if (shape := self._input_shape(layer, source))]
         if len(delivered) < len(sources):
             return stated
         if stated and list(stated) != delivered:
@@ -115,7 +116,7 @@ class Sizer:
             )
         return delivered
 
-    def _delivered(self, user: Layer, source: Connection) -> Shape | None:
+    def _input_shape(self, user: Layer, source: Connection) -> Shape | None:
         node = self.nodes.get(source.layer)
         if node is None:
             raise user.section.error(f"no layer is named {source.layer!r}", "input_layers")
@@ -130,10 +131,11 @@ class Sizer:
             raise user.section.error(f"{node.name} has no output {source.output}", "input_layers")
         return node.outputs[source.output]
 
-    def _settled(self, layer: Layer, rule: Rule, weights: Sequence[Weight]) -> list[Weight]:
+    def _resolve_weights(self, layer: Layer, rule: Rule, weights: Sequence[Weight]) -> list[Weight]:
         """Give a layer's weights their full names, four axes and element types."""
         get = layer.values.get
-        owner = get("shared_from", layer.name)
+        # NNTrainer's time_dist.cpp names the inner layer's weights without regard to shared_from.
+        owner = layer.name if get("distribute") else get("shared_from", layer.name)
         if owner != layer.name and owner in self._layers and owner not in self.nodes:
             raise layer.section.error(f"{owner} must come earlier in the graph", "shared_from")
         default_type = self._weight_type if get("packed", True) else self._activation_type
@@ -142,7 +144,7 @@ class Sizer:
             ACTIVATION_TYPE: self._activation_type,
         }
         forced_type = "FP32" if get("distribute") else rule.dtype
-        settled = []
+        resolved = []
         for name, shape, dtype, trainable in weights:
             weight = Weight(
                 f"{owner}:{name}",
@@ -158,8 +160,8 @@ class Sizer:
                     expected=f"{first.dtype} {shape_text(first.shape)}",
                     found=f"{weight.dtype} {shape_text(weight.shape)}",
                 )
-            settled.append(weight)
-        return settled
+            resolved.append(weight)
+        return resolved
 
 
 def _as_shape(shape: str | Sequence[int]) -> Shape:
@@ -181,7 +183,7 @@ def _outputs_used(steps: Sequence[Step]) -> dict[str, int]:
     return used
 
 
-def _row_by_row(rule: Rule, site: Site) -> Sizes:
+def _time_distributed(rule: Rule, site: Site) -> Sizes:
     channels, height, width = site.shape
     require(channels == 1, "distribute = true needs an input of 1 channel")
     site.inputs = [(1, 1, width), *site.inputs[1:]]

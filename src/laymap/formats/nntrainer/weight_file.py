@@ -92,12 +92,7 @@ class _TailForm(Field):
             return Tail(tag=True, state=True, counters=True)
         if allow_extra:
             return Tail(unknown=True)
-        cause = (
-            f"this graph has {state_bytes:,} bytes of Adam state: is the file cut short, or were "
-            "other layers trainable?"
-            if tagged
-            else "is this the wrong INI, or a file of another version?"
-        )
+        cause = _likely_cause(reader.source.size, reader.offset, state_bytes, tagged=tagged)
         raise reader.error(
             f"{reader.remaining:,} bytes follow the weights, and fit no known tail",
             expected=f"{reader.offset:,} bytes of weights",
@@ -107,6 +102,24 @@ class _TailForm(Field):
 
     def write(self, writer: Writer, value: Any) -> None:
         """The form shows in the fields that follow."""
+
+
+def _likely_cause(size: int, weight_bytes: int, state_bytes: int, *, tagged: bool) -> str:
+    """Why a file is longer than its weights and any known tail."""
+    tag = tagged * len(_TAG)
+    for tail in (tag + tagged * state_bytes + _COUNTER_BYTES, tag + _COUNTER_BYTES, tag):
+        if weight_bytes and size % (weight_bytes + tail) == 0:
+            copies = size // (weight_bytes + tail)
+            return (
+                f"it is {copies:,} times the size of one save: were the weights appended to an "
+                "existing file (NNTrainer reads the first copy), or written as a wider type?"
+            )
+    if tagged:
+        return (
+            f"this graph has {state_bytes:,} bytes of Adam state: is the file cut short, or were "
+            "other layers trainable?"
+        )
+    return "is this the wrong INI, or a file of another version?"
 
 
 @functools.lru_cache(maxsize=1024)  # Deep models repeat a few shapes many times.
