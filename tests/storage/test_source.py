@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import laymap
-from laymap.storage import Source, open_together, publish, publish_folder, scratch
+from laymap.storage import Source, atomic_write, open_together, publish_folder, scratch
 from laymap.storage.memory import available_memory
 from tests.conformance.samples.own_layout import Embeddings, build
 from tests.formats.recordio.files import numbered, payloads_of, write
@@ -62,7 +62,7 @@ def test_ten_thousand_openings_leak_nothing(tmp_path):
 def test_a_folder_swapped_under_readers_never_mixes_versions(tmp_path, swap):
     def fill(folder, version):
         for name in "abc":
-            with publish(os.path.join(folder, name)) as file:
+            with atomic_write(os.path.join(folder, name)) as file:
                 file.write(b"%d" % version)
 
     def keep_swapping():

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from laymap.bench.measure import Comparison
-from laymap.storage import publish
+from laymap.storage import atomic_write
 
 
 def draw(results: Sequence[Comparison], measures: Mapping[str, str], path: Path) -> None:
@@ -26,5 +26,5 @@ def draw(results: Sequence[Comparison], measures: Mapping[str, str], path: Path)
                 bars, ["not measured" if value is None else text(value) for value in values]
             )
             panel.set(title=label, yticks=[], ymargin=0.15)
-    with publish(path) as file:
+    with atomic_write(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower())

@@ -16,7 +16,7 @@ from laymap.layout.opened import Opened, Part
 from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
 from laymap.layout.writing import Writer
-from laymap.storage import Source, StrPath, publish
+from laymap.storage import Source, StrPath, atomic_write
 
 T = TypeVar("T")
 
@@ -126,5 +126,5 @@ def write(file: BinaryIO, value: object, name: str | None = None) -> None:
 
 def save(path: StrPath, value: object) -> None:
     """Write a layout value to `path`, which appears whole or not at all."""
-    with publish(path) as file:
+    with atomic_write(path) as file:
         write(file, value, os.fspath(path))

@@ -1,6 +1,7 @@
 """Writes that appear whole or not at all: temporary file, fsync, rename."""
 
 import contextlib
+import errno
 import io
 import os
 import stat
@@ -9,24 +10,25 @@ from typing import BinaryIO
 
 from laymap.errors import LaymapError
 from laymap.storage.file import StrPath
-from laymap.storage.locks import locked
+from laymap.storage.locks import hidden_stem, locked
 from laymap.storage.source import Source
 
 _BUFFER_BYTES = 1 << 16
 _DESCRIPTOR_LINKS = "/proc/self/fd"
 
 
-class Draft:
+class AtomicFile:
     """The next version of a file, invisible until `commit`.
 
-    Links are written through, and the old file's permissions are kept. On Linux the draft has no
-    name before it is complete, so a killed process leaves nothing behind.
+    Links are written through, and the old file's permissions are kept. On Linux the new file has
+    no name before it is complete, so a killed process leaves nothing behind.
     """
 
     def __init__(self, path: StrPath) -> None:
         self.path = os.path.realpath(path)
         if os.path.exists(self.path) and not os.path.isfile(self.path):
             raise LaymapError(f"{os.fspath(path)}: only a regular file can be replaced")
+        require_writable(path)
         self._temporary = name_beside(self.path)
         descriptor = _create_nameless(os.path.dirname(self.path))
         self._nameless = descriptor is not None
@@ -48,7 +50,7 @@ class Draft:
         os.fsync(self.file.fileno())
 
     def commit(self) -> None:
-        """Replace the file with the draft."""
+        """Put the new version in the place of the old."""
         self.sync()
         if self._nameless:
             # A folder descriptor, unused beside an absolute path, makes Python follow the link.
@@ -59,51 +61,77 @@ class Draft:
         sync_folder(os.path.dirname(self.path))
 
     def discard(self) -> None:
-        """Drop the draft; after `commit` this does nothing."""
+        """Drop the new version; after `commit` this does nothing."""
         self._raw.close()  # Not the buffer, which would write to a disk that may be full.
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._temporary)
 
 
 @contextlib.contextmanager
-def publish(path: StrPath) -> Iterator[BinaryIO]:
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Give a file to write, which replaces `path` when the block ends without an exception."""
-    draft = Draft(path)
+    pending = AtomicFile(path)
     try:
-        yield draft.file
-        draft.commit()
+        yield pending.file
+        pending.commit()
     finally:
-        draft.discard()
+        pending.discard()
 
 
-def commit_with_companion(
-    main: Draft, companion: Draft | None, places: Collection[str], marker: bytes
+def require_writable(path: StrPath) -> None:
+    """Refuse a file that `open(path, "wb")` would refuse, which a rename would replace regardless.
+
+    A link to a file that nobody may write is refused even to root: that is how a content-addressed
+    store protects an object that many versions share. A file that does not exist passes.
+
+    Raises:
+        OSError: What `open` would raise, as a rule `PermissionError`.
+    """
+    name = os.fspath(path)
+    if not os.path.basename(name):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
+    try:
+        mode = os.stat(name).st_mode
+    except FileNotFoundError:
+        return
+    if not mode & 0o222 and os.path.islink(name):
+        raise PermissionError(errno.EACCES, "The link leads to a write-protected file", name)
+    # Ask first: opening for writing makes an overlay file system copy the whole file.
+    if not os.access(name, os.W_OK, effective_ids=os.access in os.supports_effective_ids):
+        os.close(os.open(name, os.O_WRONLY))
+
+
+def commit_with_sidecar(
+    main: AtomicFile, sidecar: AtomicFile | None, places: Collection[str], marker: bytes
 ) -> None:
     """Replace a file and the one that describes it, so that no mix of versions looks sound.
 
-    Two renames are not one step, so each of `places`, where readers look for the companion, holds
-    `marker` meanwhile. In the end each holds the companion, or is removed if there is none.
+    Two renames are not one step, so each of `places`, where readers look for the sidecar, holds
+    `marker` meanwhile. In the end each holds the sidecar, or is removed if there is none.
     """
+    for place in places:
+        require_writable(place)
     main.sync()
-    if companion:
-        companion.sync()
+    if sidecar:
+        sidecar.sync()
     with locked(main.path):
         for place in places:
-            with publish(place) as file:
+            with atomic_write(place) as file:
                 file.write(marker)
         main.commit()
-        if companion:
-            companion.commit()
+        if sidecar:
+            sidecar.commit()
         for place in places:
-            if not companion:
+            if not sidecar:
                 os.unlink(place)
-            elif os.path.realpath(place) != companion.path:
-                with publish(place) as file:
-                    file.write(Source.open(companion.path).buffer)
+            elif os.path.realpath(place) != sidecar.path:
+                with atomic_write(place) as file:
+                    file.write(Source.open(sidecar.path).buffer)
 
 
 def write_new(path: StrPath, data: bytes | memoryview) -> None:
     """Write one of many small files, with no fsync. A link there is replaced, not followed."""
+    require_writable(path)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)
     with open(path, "xb") as file:
@@ -112,8 +140,7 @@ def write_new(path: StrPath, data: bytes | memoryview) -> None:
 
 def name_beside(path: str) -> str:
     """A hidden name, never used before, in the same folder."""
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+    return f"{hidden_stem(path)}.{os.urandom(6).hex()}.tmp"
 
 
 def _create_nameless(folder: str) -> int | None:
@@ -125,7 +152,7 @@ def _create_nameless(folder: str) -> int | None:
 
 def copy_permissions(old: str, new: str | int) -> None:
     """Give a new file those of the one that it replaces, if there is one."""
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(OSError):  # Mounts that give all files one mode refuse chmod.
         os.chmod(new, stat.S_IMODE(os.stat(old).st_mode))
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
 
-from laymap.storage.atomic import publish
+from laymap.storage.atomic import atomic_write
 from laymap.storage.file import File, Stamp, StrPath, Versioned, sample_checksum
 from laymap.storage.locks import locked
 from laymap.storage.source import Source
@@ -144,7 +144,7 @@ def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> File:
     with locked(path):
         if file := _open_entry(path):
             return file
-        with publish(path) as out:
+        with atomic_write(path) as out:
             build(out)
         file = File(path)
         os.utime(path, ns=(time.time_ns(), _seal(file)))

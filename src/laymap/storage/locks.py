@@ -1,16 +1,29 @@
 """Locks between processes, which die with their holder. Where there are none, work goes ahead."""
 
 import contextlib
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
+
+_WHOLE_NAME_BYTES = 64
+
+
+def hidden_stem(path: str) -> str:
+    """The start of the names of a file's lock and temporary files, which no other file shares.
+
+    A long name gives way to its digest, so that a suffix still fits in a file name.
+    """
+    folder, name = os.path.split(path)
+    if len(stored := os.fsencode(name)) > _WHOLE_NAME_BYTES:
+        name = name[:12] + hashlib.sha256(stored).hexdigest()
+    return os.path.join(folder, f".{name}")
 
 
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[bool]:
     """Be the only one to work on `path`, by a file beside it; gives whether there is a lock."""
-    folder, name = os.path.split(path)
-    lock = os.path.join(folder, f".{name[:60]}.lock")
+    lock = f"{hidden_stem(path)}.lock"
     descriptor = _acquire(lock)
     try:
         yield descriptor is not None

@@ -16,7 +16,7 @@ from laymap.formats.nntrainer.rule import Rule
 from laymap.formats.nntrainer.sizing import Node, OutputShapes, Sizer
 from laymap.formats.nntrainer.values import shape_text
 from laymap.layout import Opened
-from laymap.storage import StrPath, publish
+from laymap.storage import StrPath, atomic_write
 
 
 class Graph(Opened):
@@ -96,7 +96,7 @@ class Graph(Opened):
             for layer in self.layers
         }
         text = ini.render(self.settings | layers, os.fspath(path))
-        with publish(path) as file:
+        with atomic_write(path) as file:
             file.write(text)
 
     def convert(self, target: StrPath, *, to: str | None = None) -> None:

@@ -19,7 +19,7 @@ from laymap.formats.recordio.scan import scan_offsets
 from laymap.formats.recordio.shard import Shard
 from laymap.formats.recordio.writer import SetDraft
 from laymap.layout import decode
-from laymap.storage import Source, StrPath, publish
+from laymap.storage import Source, StrPath, atomic_write
 from laymap.storage.random_access import RandomAccessFile
 
 Progress: TypeAlias = Callable[[int, int], object]
@@ -63,7 +63,7 @@ def write_index(
     offsets = np.concatenate(runs)
     ids = _header_ids(shard, offsets)
     keys = np.arange(len(offsets)) if ids is None else ids
-    with publish(target) as file:
+    with atomic_write(target) as file:
         for part in _blocks(len(offsets)):
             file.write(format_index(keys[part].tolist(), offsets[part]))
     return Indexed(target, len(offsets), "positions" if ids is None else "header ids")

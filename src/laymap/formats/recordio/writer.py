@@ -11,8 +11,8 @@ from laymap.errors import ClosedError, LaymapError, LimitError
 from laymap.formats.recordio.frames import MAX_LENGTH, Offsets, frame_records
 from laymap.formats.recordio.idx import UNFINISHED, checked_key, format_index
 from laymap.formats.recordio.paths import index_path, index_places
-from laymap.storage import Draft, StrPath
-from laymap.storage.atomic import commit_with_companion
+from laymap.storage import AtomicFile, StrPath
+from laymap.storage.atomic import commit_with_sidecar
 
 _BLOCK_BYTES = 1 << 22
 _RECORD_OVERHEAD = 512
@@ -30,10 +30,10 @@ class SetDraft:
         self._index_path = os.path.abspath(place) if index is not False else None
         if self._index_path and os.path.realpath(self._index_path) == os.path.realpath(path):
             raise ValueError(f"{self._path} cannot be its own index")
-        self._data = Draft(path)
+        self._data = AtomicFile(path)
         self._index = None
         try:
-            self._index = Draft(self._index_path) if self._index_path else None
+            self._index = AtomicFile(self._index_path) if self._index_path else None
         except BaseException:
             self.discard()
             raise
@@ -48,7 +48,7 @@ class SetDraft:
         if self._index is not None and len(keys):
             self._write(self._index, format_index(keys, offsets))
 
-    def _write(self, draft: Draft, data: bytes | memoryview) -> None:
+    def _write(self, draft: AtomicFile, data: bytes | memoryview) -> None:
         self._require_owner()
         draft.file.write(data)
         draft.file.flush()  # A forked child must inherit nothing that it could write again.
@@ -57,7 +57,7 @@ class SetDraft:
         """Publish. Every index that a reader could find is replaced too, or removed."""
         self._require_owner()
         places = {self._index_path, *index_places(self._path)}
-        commit_with_companion(self._data, self._index, sorted(filter(None, places)), UNFINISHED)
+        commit_with_sidecar(self._data, self._index, sorted(filter(None, places)), UNFINISHED)
 
     def discard(self) -> None:
         """Drop whatever is not published."""

@@ -19,7 +19,7 @@ from laymap.formats.sphinx.s3 import S3, with_checksum
 from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.sendump_layout import StoredSendump, plain_sendump
 from laymap.layout import ByteOrder, LazyArray, parts_of, replaced, save
-from laymap.storage import Source, StrPath, publish, publish_folder
+from laymap.storage import Source, StrPath, atomic_write, publish_folder
 
 
 class _Interleaved(LazyArray):
@@ -144,5 +144,5 @@ def publish_model(
 
 
 def _copy(source: Source, path: str) -> None:
-    with publish(path) as file:
+    with atomic_write(path) as file:
         file.write(source.buffer)

@@ -18,7 +18,7 @@ from laymap.formats.tensor.storages import STORAGES, Indices
 from laymap.formats.tensor.twin import Entries, write_twin
 from laymap.layout import Rows, write
 from laymap.layout.columns import table_of
-from laymap.storage import StrPath, publish
+from laymap.storage import StrPath, atomic_write
 
 FORMS = ("market", "frostt", "safetensors")
 
@@ -66,11 +66,14 @@ def save(
         if sum_duplicates:
             coo = coo.canonical(sum_duplicates=True)
         if form == "safetensors":
-            with publish(path) as out:
+            with atomic_write(path) as out:
                 write_twin(out, Entries.of(coo))
             return
         text = _frostt(coo) if form == "frostt" else _market(coo, storage, orientation)
-        with publish(path) as file, _gzip(file) if is_gzip else contextlib.nullcontext(file) as out:
+        with (
+            atomic_write(path) as file,
+            _gzip(file) if is_gzip else contextlib.nullcontext(file) as out,
+        ):
             write(out, text, name)
     except FormatError as error:
         error.path = error.path or name
