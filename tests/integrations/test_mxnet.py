@@ -8,7 +8,7 @@ import pytest
 
 import laymap
 from laymap.integrations import mxnet
-from tests.formats.recordio.files import payloads_of
+from tests.formats.recordio.files import payloads_of, write
 from tests.support import missing, peer
 
 # One script for both libraries: only the import differs.
@@ -68,30 +68,108 @@ def test_real_mxnet_and_laymap_write_the_same_bytes_and_read_each_other(tmp_path
     assert run("ours", "real", "read") == run("real", "ours", "read")
 
 
+HABITS = """
+import multiprocessing, os, pickle, sys
+{}
+os.chdir(sys.argv[1])
+def show(call):
+    try:
+        print(call())
+    except Exception as error:
+        print(type(error).__name__)
+def opened(flag):
+    return mx.MXIndexedRecordIO("a.idx", "a.rec", flag)
+out = opened("w")
+for key in range(4):
+    out.write_idx(key, b"r%d" % key)
+out.fidx.write("9\\t%d\\n" % out.tell()), out.write(b"by hand"), out.fidx.flush()
+child = multiprocessing.get_context("fork").Process(target=show, args=[lambda: out.write(b"")])
+child.start(), child.join()
+print(out.pid == os.getpid(), out.is_open, out.close(), out.pid, out.is_open, out.fidx.closed)
+reader = opened("r")
+print(reader.read_idx(9), reader.read_idx(2.0), reader.fidx.read(), reader.pid == os.getpid())
+show(lambda: reader.read_idx("2"))
+reader.close()
+print(pickle.loads(pickle.dumps(reader)).is_open, reader.keys, reader.idx)
+class Early(mx.MXRecordIO):
+    def __init__(self):
+        self.is_open = False
+        super().__init__("file://" + os.path.abspath("a.rec"), "r")
+print(Early().read())
+os.truncate("a.rec", 30)
+print(opened("r").keys, opened("r").read_idx(1))
+open("a.idx", "w").close()
+print(opened("r").keys, opened("r").read())
+with open("a.idx", "w") as index:
+    out = mx.MXRecordIO("a.rec", "w")
+    index.write("5\\t0\\n"), out.write(b"listed by the script"), out.close()
+print(opened("r").read_idx(5))
+"""
+
+
+@pytest.mark.peers
+def test_what_scripts_rely_on_is_as_in_real_mxnet(tmp_path):
+    real = os.environ.get("LAYMAP_MXNET_PYTHON") or missing("LAYMAP_MXNET_PYTHON")
+    ours, theirs = (
+        subprocess.check_output([python, "-c", HABITS.format(line), tmp_path], text=True)
+        for python, line in (
+            (sys.executable, "from laymap.integrations import mxnet as mx"),
+            (real, "from mxnet import recordio as mx"),
+        )
+    )
+    assert ours == theirs
+
+
 @pytest.mark.parametrize(
-    ("ending", "published"),
-    [
-        ("", True),
-        ("del out; os._exit(0)", True),
-        ("sys.exit()", True),
-        ("raise RuntimeError", False),
-        ("os.wait() if os.fork() else sys.exit(); os._exit(0)", False),
-    ],
+    "ending",
+    ["", "raise RuntimeError", "os.kill(os.getpid(), 9)", "os.wait() if os.fork() else sys.exit()"],
 )
-def test_a_writer_that_is_never_closed_publishes_unless_the_script_fails(
-    tmp_path, ending, published
-):
+def test_written_records_are_kept_however_the_script_ends(tmp_path, ending):
     script = f"""
 import os, sys
 from laymap.integrations.mxnet import MXIndexedRecordIO
+abandoned = MXIndexedRecordIO("a.idx", "a.rec", "w")
+abandoned.write_idx(1, b"first try")
 out = MXIndexedRecordIO("a.idx", "a.rec", "w")
 out.write_idx(5, b"kept")
+abandoned.write_idx(2, b"too late")
 {ending}
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
-    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"] * published
-    if published:
-        assert bytes(laymap.open(tmp_path / "a.rec").by_key(5)) == b"kept"
+    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
+    records = laymap.open(tmp_path / "a.rec")
+    assert records.keys.tolist() == [5] and payloads_of(records) == [b"kept"]
+
+
+def test_rewriting_keeps_old_views_and_removes_a_stale_index(tmp_path):
+    view = laymap.open(write(tmp_path / "a.rec", [b"old" * 9000], ["key"]))[0]
+    with mxnet.MXRecordIO(tmp_path / "a.rec", "w") as out:
+        out.write(b"new")
+        assert payloads_of(laymap.open(tmp_path / "a.rec")) == [b"new"]
+    assert bytes(view) == b"old" * 9000 and os.listdir(tmp_path) == ["a.rec"]
+
+
+def test_a_failed_write_leaves_no_half_record(tmp_path, monkeypatch):
+    def write_half(file, data):
+        file.write(data[:9])
+        raise OSError("no space")
+
+    with mxnet.MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w") as out:
+        with monkeypatch.context() as patch:
+            patch.setattr(mxnet, "write_all", write_half)
+            pytest.raises(OSError, out.write_idx, 1, b"refused")
+        out.write_idx(2, b"accepted")
+    assert payloads_of(laymap.open(tmp_path / "a.rec")) == [b"accepted"]
+    assert laymap.check(tmp_path / "a.rec") == []
+
+
+def test_only_the_missing_records_of_a_cut_file_fail(tmp_path):
+    path = write(tmp_path / "a.rec", [b"zero", b"one", b"two"])
+    os.truncate(path, 12)
+    reader = mxnet.MXIndexedRecordIO(tmp_path / "a.idx", path, "r")
+    assert reader.read_idx(0) == b"zero"
+    for key in (1, 2):
+        pytest.raises(laymap.TruncatedError, reader.read_idx, key)
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,10 @@ def index(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write the .idx of a .rec file, keeping the keys where the image headers hold them."""
+    """Write the .idx of a .rec file, keeping the keys of the old index or of the image headers."""
     target = target or Path(index_path(path))
     refuse_overwrite(force, target)
     with progress("Scanning") as advance:
         done = recordio.write_index(path, target, progress=advance)
-    (print_json if as_json else print_facts)(done._asdict())
+    facts = {name: value for name, value in done._asdict().items() if value is not None}
+    (print_json if as_json else print_facts)(facts)

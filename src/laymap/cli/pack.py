@@ -17,13 +17,19 @@ def pack(
     root: Annotated[
         Path | None, typer.Option(help="Where a list's paths start; by default, beside it.")
     ] = None,
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Store the images in random order.")
+    ] = False,
+    seed: Annotated[int, typer.Option(help="Decides the order of --shuffle.")] = 0,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Pack image files, with their bytes unchanged, into a record set."""
     refuse_overwrite(force, target, index_path(target))
     with progress("Packing") as advance:
-        done = recordio.pack(source, target, root=root, progress=advance)
+        done = recordio.pack(
+            source, target, root=root, shuffle=shuffle, seed=seed, progress=advance
+        )
     facts = {
         "written": str(target),
         "records": done.records,

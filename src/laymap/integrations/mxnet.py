@@ -1,21 +1,30 @@
 """`mxnet.recordio` on laymap, so that a script moves by changing one import. See docs/mxnet.md."""
 
+import contextlib
 import functools
-import multiprocessing.util
+import io
 import os
-import sys
+import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import ClosedError, LaymapError
+from laymap.errors import ClosedError, LaymapError, TruncatedError
 from laymap.formats import recordio
-from laymap.formats.recordio.frames import Offsets
+from laymap.formats.recordio.frames import MAGIC, Frame, frame_records
+from laymap.formats.recordio.idx import checked_key, parse_index
+from laymap.formats.recordio.paths import index_places
 from laymap.formats.recordio.shard import Shard
-from laymap.storage import StrPath
+from laymap.formats.recordio.writer import require_length, snapshot
+from laymap.layout import ByteOrder, decode, struct_of
+from laymap.storage import Source, StrPath, require_writable
+from laymap.storage.atomic import open_new, write_all
 from laymap.storage.random_access import RandomAccessFile
+
+_PACK_FRAME = struct_of(Frame, ByteOrder.LITTLE).pack
+_STORED_MAGIC = MAGIC.to_bytes(4, "little")
 
 
 class IRHeader(NamedTuple):
@@ -27,82 +36,67 @@ class IRHeader(NamedTuple):
     id2: int
 
 
-class _KeyedWriter(recordio.Writer):
-    """Lists only the records that were given a key, as MXNet does, and remembers their offsets."""
-
-    def __init__(self, path: StrPath, index: StrPath | bool) -> None:
-        super().__init__(path, index)
-        self.offsets: list[int] = []
-
-    def _listed(self, offsets: Offsets) -> tuple[Offsets, list[int | str]]:
-        listed = offsets[list(self._keys)]
-        self.offsets += listed.tolist()
-        return listed, list(self._keys.values())
-
-
-def _publish(writer: recordio.Writer, handled_at_opening: int) -> None:
-    """Close a writer that its script left open, unless the process is ending in an exception."""
-    in_main = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    in_worker = id(sys.exception()) not in (id(None), handled_at_opening)
-    if multiprocessing.util.is_exiting() and (in_main or in_worker):
-        writer.discard()
-    writer.close()
-
-
 class MXRecordIO:
     """Reads (`flag` "r") or writes ("w") records in order, as `bytes`.
 
-    A written file appears on `close()`, when the object is dropped, or when the process ends with
-    no uncaught exception.
+    A record is in the file when `write` returns, so it is kept however the script ends.
     """
 
+    is_open = False
+
     def __init__(self, uri: StrPath, flag: str) -> None:
-        if flag not in ("r", "w"):
-            raise ValueError(f"Invalid flag {flag}")
-        self.uri = os.path.abspath(uri)
+        self.uri = os.path.abspath(os.fspath(uri).removeprefix("file://"))
         self.flag = flag
-        self.writable = flag == "w"
-        self._shard: Shard | None = None
-        self._writer: _KeyedWriter | None = None
-        self._offset = 0
+        self.handle: Shard | io.FileIO | None = None
+        self.pid: int | None = None
+        self.is_open = False
         self.open()
 
-    @property
-    def is_open(self) -> bool:
-        """Whether it can read or write."""
-        return self._shard is not None or self._writer is not None
-
     def open(self) -> None:
-        """Open the file, at its start."""
-        self.close()
-        self._offset = 0
+        """Open the file, at its start. Opening it for writing empties it."""
+        if self.flag not in ("r", "w"):
+            raise ValueError(f"Invalid flag {self.flag}")
+        if self.is_open:
+            self.close()
+        self.writable = self.flag == "w"
         if self.writable:
-            self._writer = _KeyedWriter(self.uri, self._written_index())
-            # Unlike `weakref.finalize`, this also runs in a worker process, and never in a fork.
-            self._finalise = multiprocessing.util.Finalize(
-                self, _publish, [self._writer, id(sys.exception())], exitpriority=0
-            )
+            self._lock = threading.RLock()
+            self.handle = self._create()
         else:
-            self._shard = self._open_shard()
+            self.handle = Shard(RandomAccessFile(self.uri, mmap=True, writable=False))
+        self._offset, self.pid, self.is_open = 0, os.getpid(), True
 
     def reset(self) -> None:
         """Close and open again."""
+        self.close()
         self.open()
 
     def close(self) -> None:
-        """Close the file; a written one is published."""
-        writer, self._writer, self._shard = self._writer, None, None
-        if writer is not None:
-            self._finalise.cancel()
-            writer.close()
+        """Close the file."""
+        handle, self.handle, self.pid, self.is_open = self.handle, None, None, False
+        if isinstance(handle, io.FileIO):
+            handle.close()
 
     def write(self, buf: bytes) -> None:
         """Append a record."""
-        self._require_writer().write(buf)
+        file = self._require_writer()
+        stored = _framed(buf if type(buf) is bytes else snapshot(buf))
+        with self._lock:
+            start = self._offset
+            try:
+                write_all(file, stored)
+                self._offset = start + len(stored)
+            except BaseException:  # Half a record would hide all that the script writes after it.
+                if file.seekable():
+                    self._offset = file.seek(start)
+                    file.truncate()
+                raise
 
     def read(self) -> bytes | None:
         """The next record, or None at the end."""
-        shard = self._shard or self._refuse("reading")
+        shard = self.handle
+        if not isinstance(shard, Shard):
+            self._refuse("reading")
         if self._offset == shard.size:
             return None
         payload, self._offset = shard.read(self._offset)
@@ -110,112 +104,166 @@ class MXRecordIO:
 
     def tell(self) -> int:
         """The offset of the next record."""
-        return self._require_writer().tell() if self.writable else self._offset
+        return self._offset
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None and self._writer is not None:
-            self._writer.discard()
+    def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __del__(self) -> None:
+        if self.is_open:
+            self.close()
+
     def __getstate__(self) -> dict[str, Any]:
-        if self.writable:
-            raise LaymapError(f"{self.uri}: a writer cannot be pickled")
-        return vars(self) | {"_shard": None, "_records": None, "_idx": {}, "keys": None}
+        if self.writable and self.is_open:
+            raise LaymapError(f"{self.uri}: an open writer cannot be pickled")
+        return vars(self) | {"handle": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.open()
+        vars(self).update(state, is_open=False)
+        if state["is_open"]:
+            self.open()
 
-    def _written_index(self) -> StrPath | bool:
-        return False
+    def _create(self) -> io.FileIO:
+        """Empty the file, and remove the indexes that described it."""
+        # An empty one describes nothing: it is open for this file's lines.
+        stale = [
+            place
+            for place in index_places(self.uri)
+            if os.path.isfile(place) and os.path.getsize(place)
+        ]
+        for path in (self.uri, *stale):
+            require_writable(path)
+        for place in dict.fromkeys(stale):
+            os.unlink(place)
+        return open_new(self.uri)
 
-    def _open_shard(self) -> Shard:
-        return Shard(RandomAccessFile(self.uri, mmap=True, writable=False))
-
-    def _require_writer(self) -> _KeyedWriter:
-        return self._refuse("writing") if self._writer is None else self._writer
+    def _require_writer(self) -> io.FileIO:
+        if not isinstance(self.handle, io.FileIO):
+            self._refuse("writing")
+        if self.pid != os.getpid():
+            raise RuntimeError(f"{self.uri}: only the process that opened a writer can use it")
+        return self.handle
 
     def _refuse(self, use: str) -> NoReturn:
         raise ClosedError(f"{self.uri} is not open for {use}")
 
 
 class MXIndexedRecordIO(MXRecordIO):
-    """`MXRecordIO` with an index. `keys` and `idx` are built only if they are used."""
+    """`MXRecordIO` with an index. A reader builds `keys` and `idx` only if they are used."""
 
     def __init__(
         self, idx_path: StrPath, uri: StrPath, flag: str, key_type: Callable[[Any], Any] = int
     ) -> None:
         self.idx_path = os.path.abspath(idx_path)
         self.key_type = key_type
-        self._records: recordio.Records | None = None
         super().__init__(uri, flag)
 
     def open(self) -> None:
         """Open both files, at their start."""
-        vars(self).pop("keys", None)
-        self._idx: dict[Any, int] = {}
-        self._idx_size = 0
         super().open()
-        self._offsets: Any = self._writer.offsets if self._writer is not None else None
+        self._records: recordio.Records | None = None
+        if self.writable:
+            self.keys, self.idx = [], {}
+            return
+        for name in ("keys", "idx", "fidx"):
+            vars(self).pop(name, None)
+        stored_as = int if self.key_type is int else str
+        if os.path.getsize(self.idx_path):
+            with contextlib.suppress(TruncatedError):
+                self._records = recordio.open([self.uri], self.idx_path, key_type=stored_as)
+        if self._records is None:
+            self._list_unfinished_set(stored_as)
+
+    def close(self) -> None:
+        """Close both files."""
+        super().close()
+        if (fidx := vars(self).get("fidx")) is not None:
+            fidx.close()
 
     @functools.cached_property
     def keys(self) -> list[Any]:
         """The keys, in the order of the index."""
         return self._stored_keys()
 
-    @property
+    @functools.cached_property
     def idx(self) -> dict[Any, int]:
         """The offset of each key."""
-        if self._records is not None and not self._idx:
-            self._idx = dict(zip(self._stored_keys(), self._records.offsets.tolist(), strict=True))
-        elif self.writable:
-            if self.is_open:
-                self.tell()
-            self._idx.update(
-                zip(self.keys[self._idx_size :], self._offsets[self._idx_size :], strict=True)
-            )
-            self._idx_size = len(self.keys)
-        return self._idx
+        offsets = [] if self._records is None else self._records.offsets.tolist()
+        return dict(zip(self._stored_keys(), offsets, strict=True))
 
-    @idx.setter
-    def idx(self, offsets: dict[Any, int]) -> None:
-        self._idx = offsets
+    @functools.cached_property
+    def fidx(self) -> TextIO:
+        """The index as a text file, at its end."""
+        text = io.StringIO(decode(bytes(Source.open(self.idx_path).buffer)), newline=None)
+        text.seek(0, io.SEEK_END)
+        return text
 
     def seek(self, idx: Any) -> None:
         """Move to the record with a key."""
-        if self._shard is None or self._records is None:
+        if not isinstance(self.handle, Shard):
             self._refuse("reading")
-        if self._idx or self.key_type not in (int, str):
+        if self._records is None or "idx" in vars(self) or self.key_type not in (int, str):
             self._offset = self.idx[idx]
+        elif isinstance(idx, str) != (self.key_type is str):
+            raise KeyError(idx)
         else:
             self._offset = self._records.offsets.item(self._records.position_of(idx))
 
-    def read_idx(self, idx: Any) -> bytes | None:
+    def read_idx(self, idx: Any) -> bytes:
         """The record with a key."""
         self.seek(idx)
-        return self.read()
+        record = self.read()
+        if record is None:
+            problem = f"the file ends before the record with the key {idx!r}"
+            raise TruncatedError(problem, path=self.uri, offset=self._offset)
+        return record
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
         """Append a record under a key."""
+        self._require_writer()
         key = self.key_type(idx)
-        self._require_writer().write(buf, key if type(key) is int else str(key))
-        self.keys.append(key)
+        text = key if type(key) is int else checked_key(str(key))
+        with self._lock:
+            offset = self._offset
+            self.write(buf)
+            self.fidx.write(f"{text}\t{offset}\n")
+            self.idx[key] = offset
+            self.keys.append(key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        dropped = ("fidx", "keys", "idx") if self.is_open else ("fidx",)
+        state = super().__getstate__() | ({"_records": None} if self.is_open else {})
+        return {name: value for name, value in state.items() if name not in dropped}
+
+    def _create(self) -> io.FileIO:
+        for path in (self.uri, self.idx_path, *index_places(self.uri)):
+            require_writable(path)
+        index = io.BufferedWriter(open_new(self.idx_path))
+        self.fidx = io.TextIOWrapper(index, "utf-8", "surrogateescape", "\n", line_buffering=True)
+        return super()._create()
 
     def _stored_keys(self) -> list[Any]:
-        return (
-            [] if self._records is None else list(map(self.key_type, self._records.keys.tolist()))
-        )
+        keys = [] if self._records is None else self._records.keys.tolist()
+        return list(map(self.key_type, keys))
 
-    def _written_index(self) -> StrPath | bool:
-        return self.idx_path
+    def _list_unfinished_set(self, stored_as: type) -> None:
+        """Take the whole lines of the index as they are, so that only missing records fail."""
+        lines, _, _ = bytes(Source.open(self.idx_path).buffer).rpartition(b"\n")
+        keys, offsets, _ = parse_index(Source.from_bytes(lines + b"\n", self.idx_path), stored_as)
+        texts = map(decode, keys.tolist()) if keys.dtype == object else keys.tolist()
+        self.keys = list(map(self.key_type, texts))
+        self.idx = dict(zip(self.keys, offsets.view(np.uint64).tolist(), strict=True))
 
-    def _open_shard(self) -> Shard:
-        key_type = int if self.key_type is int else str
-        self._records = recordio.open([self.uri], self.idx_path, key_type=key_type)
-        return self._records._shards.members[0]
+
+def _framed(payload: bytes) -> bytes:
+    """One record as it is stored. Only a payload that may need splitting is worth numpy's cost."""
+    require_length(len(payload))
+    if _STORED_MAGIC in payload:
+        return frame_records([payload])[0].tobytes()
+    return b"".join((_PACK_FRAME(MAGIC, len(payload)), payload, bytes(-len(payload) & 3)))
 
 
 def pack(header: Any, s: bytes) -> bytes:

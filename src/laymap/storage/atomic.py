@@ -6,12 +6,12 @@ import io
 import os
 import stat
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from laymap.errors import LaymapError
 from laymap.storage.file import StrPath
 from laymap.storage.locks import hidden_stem, locked
-from laymap.storage.source import Source
 
 _BUFFER_BYTES = 1 << 16
 _DESCRIPTOR_LINKS = "/proc/self/fd"
@@ -29,6 +29,7 @@ class AtomicFile:
         if os.path.exists(self.path) and not os.path.isfile(self.path):
             raise LaymapError(f"{os.fspath(path)}: only a regular file can be replaced")
         require_writable(path)
+        self.committed = False
         self._temporary = name_beside(self.path)
         descriptor = _create_nameless(os.path.dirname(self.path))
         self._nameless = descriptor is not None
@@ -44,20 +45,36 @@ class AtomicFile:
         self.file: BinaryIO = io.BufferedRandom(raw, _BUFFER_BYTES)
         copy_permissions(self.path, raw.fileno() if self._nameless else self._temporary)
 
+    def write_at(self, offset: int, data: bytes | memoryview) -> None:
+        """Write past `file` and its buffer, which a forked child could flush a second time."""
+        self._raw.seek(offset)
+        write_all(self._raw, data)
+
     def sync(self) -> None:
         """Put all that was written on the disk; a full disk shows here at the latest."""
         self.file.flush()
         os.fsync(self.file.fileno())
 
-    def commit(self) -> None:
-        """Put the new version in the place of the old."""
+    def stage(self) -> None:
+        """Finish the file under a hidden name, so that only the rename is left to do."""
+        if self.file.closed:
+            return
         self.sync()
         if self._nameless:
             # A folder descriptor, unused beside an absolute path, makes Python follow the link.
             descriptor = self.file.fileno()
             os.link(f"{_DESCRIPTOR_LINKS}/{descriptor}", self._temporary, src_dir_fd=descriptor)
         self.file.close()
-        os.replace(self._temporary, self.path)
+
+    def commit(self) -> None:
+        """Put the new version in the place of the old, unless it is there already."""
+        if not self.committed:
+            self.stage()
+            os.stat(self._temporary)  # From here on, its absence proves the rename.
+            try:
+                os.replace(self._temporary, self.path)
+            finally:  # Ctrl-C during a slow rename is raised once the rename has happened.
+                self.committed = not os.path.lexists(self._temporary)
         sync_folder(os.path.dirname(self.path))
 
     def discard(self) -> None:
@@ -108,25 +125,63 @@ def commit_with_sidecar(
 
     Two renames are not one step, so each of `places`, where readers look for the sidecar, holds
     `marker` meanwhile. In the end each holds the sidecar, or is removed if there is none.
+
+    After an exception, Ctrl-C included, both files are old or both new, as `main.committed` tells.
     """
     for place in places:
         require_writable(place)
-    main.sync()
-    if sidecar:
-        sidecar.sync()
+    files = [main, sidecar] if sidecar else [main]
+    for file in files:
+        file.sync()  # The slow part, for which no other writer need wait.
     with locked(main.path):
-        for place in places:
-            with atomic_write(place) as file:
-                file.write(marker)
-        main.commit()
-        if sidecar:
-            sidecar.commit()
-        for place in places:
-            if not sidecar:
-                os.unlink(place)
-            elif os.path.realpath(place) != sidecar.path:
-                with atomic_write(place) as file:
-                    file.write(Source.open(sidecar.path).buffer)
+        old = {place: Path(place).read_bytes() for place in places if os.path.exists(place)}
+        for file in files:
+            file.stage()
+        try:
+            for place in places:
+                _put(place, marker)
+            main.commit()
+            _install(sidecar, places)
+        except BaseException:
+            if main.committed:
+                _install(sidecar, places)
+            else:
+                for place in places:
+                    _put(place, old.get(place))
+            raise
+
+
+def _install(sidecar: AtomicFile | None, places: Collection[str]) -> None:
+    """Put the sidecar in each place, or clear them all. Doing so twice does no harm."""
+    if sidecar:
+        sidecar.commit()
+    for place in places:
+        if not sidecar:
+            _put(place, None)
+        elif os.path.realpath(place) != sidecar.path:
+            _put(place, Path(sidecar.path).read_bytes())
+
+
+def _put(path: str, content: bytes | None) -> None:
+    if content is None:
+        Path(path).unlink(missing_ok=True)
+    else:
+        with atomic_write(path) as file:
+            file.write(content)
+
+
+def open_new(path: StrPath) -> io.FileIO:
+    """Like `open(path, "wb", buffering=0)`, but on a new inode, so that old views stay valid."""
+    if os.path.isfile(path):
+        _put(os.fspath(path), b"")
+    return io.FileIO(path, "w")
+
+
+def write_all(file: io.FileIO, data: bytes | memoryview) -> None:
+    """Write to an unbuffered file, where one call may take only a part."""
+    rest = memoryview(data).cast("B")
+    while rest:
+        rest = rest[file.write(rest) :]
 
 
 def write_new(path: StrPath, data: bytes | memoryview) -> None:

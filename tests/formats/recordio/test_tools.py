@@ -37,6 +37,7 @@ def test_index_keeps_header_ids_and_refuses_to_overwrite(tmp_path, command):
     assert recordio.open(path).keys.tolist() == [9, 4, 2**63]
     write(path, [image(b"x", 0, 1)] * 3, index=False)
     assert command("index", path)[0] == command("index", path, path, "--force")[0] == 2
+    path.with_suffix(".idx").write_text("")
     assert command("index", path, "--force")[0] == 0
     assert recordio.open(path).keys.tolist() == [0, 1, 2]
 
@@ -135,11 +136,89 @@ def test_repair_uses_what_is_left_of_the_index(tmp_path, index, patch, kept):
     assert payloads_of(repaired) == [b"record %d" % n for n in kept.values()]
 
 
-def test_extract_then_pack_keeps_keys(tmp_path):
-    path = write(tmp_path / "a.rec", [image(JPEG, 1)] * 2, [10, 11])
-    recordio.extract(recordio.open(path), tmp_path / "out")
+NO_OFFSET = 2**64 - 1
+
+
+@pytest.mark.parametrize("tool", ["index", "repair"])
+@pytest.mark.parametrize(
+    ("index", "kept"),
+    [
+        ("c 32,a 0,b 16,", {"c": 2, "a": 0, "b": 1}),
+        (f"40 {NO_OFFSET},7 {NO_OFFSET},19 {NO_OFFSET},", {40: 0, 7: 1, 19: 2}),
+        ("é -1,b -1,c -1,", {"é": 0, "b": 1, "c": 2}),
+        ("c 36,a 4,b 20,", {"c": 2, "a": 0, "b": 1}),
+        ("a 0,b 999,c 32,", {"a": 0, "b": 1, "c": 2}),
+        ("c 32,a 0,b 999,", {"c": 2, "a": 0, "b": 1}),
+        ("a 0,b 16,c 3", {"a": 0, "b": 1, "c": 2}),
+        ("a 0,b 16,c 16", {"a": 0, "b": 1, "c": 2}),
+        ("9 0,8 16,", {9: 0, 8: 1, 2: 2}),
+    ],
+)
+def test_the_keys_of_an_old_index_are_kept(tmp_path, command, tool, index, kept):
+    path = write(tmp_path / "a.rec", [b"record %d" % n for n in range(3)])
+    path.with_suffix(".idx").write_text(index.replace(" ", "\t").replace(",", "\n"), "utf-8")
+    target = [tmp_path / "b.rec"] if tool == "repair" else []
+    code, output, _ = command(tool, path, *target, "--force", "--json")
+    assert code == 0 and not json.loads(output).get("lost_keys")
+    records = recordio.open(target or path)
+    assert records.keys.tolist() == list(kept)
+    assert payloads_of(records) == [b"record %d" % n for n in kept.values()]
+
+
+def test_header_ids_place_the_keys_whose_offsets_are_lost(tmp_path):
+    path = write(tmp_path / "a.rec", [image(b"x", 0, id) for id in (40, 7, 19)])
+    path.with_suffix(".idx").write_text("".join(f"{key}\t{NO_OFFSET}\n" for key in (7, 5, 40, 19)))
+    assert recordio.repair(path, tmp_path / "b.rec").lost_keys == [5]
+    records = recordio.open(tmp_path / "b.rec")
+    assert [recordio.unpack_image(r)[2] for r in records] == records.keys.tolist() == [7, 40, 19]
+
+
+def test_header_ids_outrank_the_index_of_an_earlier_packing(tmp_path):
+    path = write(tmp_path / "a.rec", [image(b"x", 0, id) for id in (40, 7, 19)])
+    path.with_suffix(".idx").write_text("7\t0\n19\t40\n40\t80\n")
+    recordio.write_index(path)
+    records = recordio.open(path)
+    assert [recordio.unpack_image(r)[2] for r in records] == records.keys.tolist() == [7, 19, 40]
+
+
+def test_the_index_of_another_file_is_set_aside(tmp_path):
+    path = write(tmp_path / "a.rec", [image(b"x", 0, id) for id in (9, 4)])
+    for backup in ("a.idx.old", "a.idx.old1"):
+        path.with_suffix(".idx").write_text(foreign := "a\t0\nb\t12\nc\t24\n")
+        assert recordio.write_index(path).backup == str(tmp_path / backup)
+        assert (tmp_path / backup).read_text() == foreign
+        assert recordio.open(path).keys.tolist() == [9, 4]
+
+
+def test_repair_leaves_the_index_of_its_source(tmp_path):
+    write(tmp_path / "a.rec", numbered(3)).rename(tmp_path / "a")
+    pytest.raises(ValueError, recordio.repair, tmp_path / "a", tmp_path / "a.rec")
+
+
+@pytest.mark.parametrize(
+    "keys", [[10, 11], [-1, 2**70], ["cat", "a/b: é%41.jpg", "007", "7", "x" * 500, "x" * 501]]
+)
+def test_extract_then_pack_keeps_keys(tmp_path, keys):
+    payloads = [image(JPEG, 1, 10 + n) for n in range(len(keys))]
+    recordio.extract(recordio.open(write(tmp_path / "a.rec", payloads, keys)), tmp_path / "out")
     recordio.pack(tmp_path / "out/labels.lst", tmp_path / "b.rec")
-    assert recordio.open(tmp_path / "b.rec").keys.tolist() == [10, 11]
+    packed = recordio.open(tmp_path / "b.rec")
+    assert packed.keys.tolist() == keys and payloads_of(packed) == payloads
+
+
+def test_pack_shuffles_by_seed_and_each_image_keeps_its_key(tmp_path, command):
+    for n in range(30):
+        (tmp_path / "in" / str(n % 3)).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / str(n % 3) / f"{n}.jpg").write_text(str(n))
+
+    def packed(*options):
+        assert command("pack", tmp_path / "in", tmp_path / "a.rec", "--force", *options)[0] == 0
+        records = recordio.open(tmp_path / "a.rec")
+        return list(zip(records.keys.tolist(), payloads_of(records), strict=True))
+
+    shuffled = packed("--shuffle")
+    assert shuffled != packed() == sorted(shuffled)
+    assert shuffled == packed("--shuffle", "--seed", "0") != packed("--shuffle", "--seed", "1")
 
 
 @pytest.mark.parametrize("tool", [recordio.write_index, recordio.repair, recordio.pack])

@@ -1,3 +1,6 @@
+import errno
+import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -10,6 +13,8 @@ from hypothesis import strategies as st
 
 import laymap
 from laymap.formats import recordio
+from laymap.formats.recordio.paths import index_places
+from laymap.storage import AtomicFile
 from tests.formats.recordio.files import MAGIC, image, numbered, payloads_of, stored, write
 
 rich_in_magic = st.lists(st.sampled_from([MAGIC, b"abcd", b"x", MAGIC[:3]])).map(b"".join)
@@ -142,3 +147,140 @@ def test_readers_wait_for_live_writers_and_never_get_a_mix(tmp_path):
             assert bytes(records[0]).decode() == records.keys[0]
     assert [writer.result() for writer in writers] == [None] * 3
     assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
+
+
+def contents(path):
+    records = recordio.open(path)
+    return list(zip(records.keys.tolist(), payloads_of(records), strict=True))
+
+
+def test_threads_share_a_writer_even_while_it_is_closed(tmp_path):
+    def fill(name):
+        accepted = {}
+        with pytest.raises(laymap.ClosedError):
+            for key in map(f"{name}{{}}".format, itertools.count()):
+                out.write(key.encode() * 50, key)
+                accepted[key] = key.encode() * 50
+                if len(accepted) == 20_000:
+                    out.close()
+        return accepted
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with recordio.Writer(tmp_path / "a.rec") as out, ThreadPoolExecutor(4) as pool:
+            accepted = list(pool.map(fill, "abcd"))
+    finally:
+        sys.setswitchinterval(interval)
+    found = contents(tmp_path / "a.rec")
+    assert len(found) == len(dict(found)) and all(key.encode() * 50 == body for key, body in found)
+    assert all(each.keys() <= dict(found).keys() for each in accepted)
+
+
+def test_the_first_write_from_another_process_raises(tmp_path):
+    def child():
+        for call in (lambda: out.write(b"child"), out.tell, out.close):
+            pytest.raises(laymap.LaymapError, call).match("only the process")
+        out.discard()
+
+    with recordio.Writer(tmp_path / "a.rec") as out:
+        out.write(b"before")
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start(), process.join()
+        out.write(b"after")
+    assert process.exitcode == 0 and contents(tmp_path / "a.rec") == [(0, b"before"), (1, b"after")]
+
+
+def test_close_raises_after_a_swallowed_write_error(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = write(tmp_path / "a.rec", [b"old"])
+    out = recordio.Writer(path)
+    out.write(b"accepted")
+    with monkeypatch.context() as patch:
+        patch.setattr(AtomicFile, "write_at", fail)
+        pytest.raises(OSError, out.write, bytes(5_000_000))
+    for call in (lambda: out.write(b""), out.close, out.close):
+        pytest.raises(laymap.LaymapError, call).match("No space")
+    assert contents(path) == [(0, b"old")]
+
+
+def is_interrupted(call, step):
+    """Run `call` with Ctrl-C at one of the moments at which it can arrive: as a call returns."""
+    steps = itertools.count()
+
+    def interrupt(frame, event, _):
+        if event == "c_return" and "laymap" in frame.f_globals["__name__"] and next(steps) == step:
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+def test_a_caught_ctrl_c_loses_no_accepted_record(tmp_path):
+    for step in itertools.count():
+        with recordio.Writer(tmp_path / "a.rec") as out:
+            out.write(b"one", "a")
+            interrupted = is_interrupted(out.tell, step)
+            out.write(b"two")
+        assert contents(tmp_path / "a.rec") == [("a", b"one"), ("1", b"two")]
+        if not interrupted:
+            break
+    assert step > 10
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("had_index", [True, False])
+def test_ctrl_c_inside_close_leaves_one_whole_set(tmp_path, had_index):
+    old, new, outcomes = [("a" if had_index else 0, b"old")], [("b", b"new")], []
+    for step in itertools.count():
+        (tmp_path / str(step)).mkdir()
+        path = write(tmp_path / str(step) / "a.rec", [b"old"], ["a"], index=had_index)
+        out = recordio.Writer(path)
+        out.write(b"new", "b")
+        interrupted = is_interrupted(out.close, step)
+        outcomes.append(contents(path))
+        if outcomes[-1] == old:
+            pytest.raises(laymap.LaymapError, out.close).match("KeyboardInterrupt")
+        else:
+            out.close()
+        if not interrupted:
+            break
+    assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [old, new]
+
+
+def test_data_that_cannot_be_replaced_keeps_its_index(tmp_path, monkeypatch):
+    def replace(source, target, replace=os.replace):
+        if target.endswith(".rec"):  # As on Windows, while the file is mapped.
+            raise PermissionError(errno.EACCES, "Access is denied")
+        replace(source, target)
+
+    path = write(tmp_path / "a.rec", [b"old"], ["a"])
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.raises(PermissionError), recordio.Writer(path) as out:
+        out.write(b"new")
+    assert contents(path) == [("a", b"old")] and len(os.listdir(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("index", [True, False])
+def test_an_index_in_a_write_protected_store_is_refused_at_once(tmp_path, index):
+    path = write(tmp_path / "a.rec", [b"old"], ["a"])
+    path.with_suffix(".idx").rename(tmp_path / "object").chmod(0o444)
+    path.with_suffix(".idx").symlink_to("object")
+    pytest.raises(PermissionError, recordio.Writer, path, index)
+    assert contents(path) == [("a", b"old")]
+
+
+def test_two_spellings_are_two_indexes_only_where_case_counts(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.rec", [b"old"])
+    os.link(tmp_path / "a.idx", tmp_path / "a.IDX")
+    assert len(index_places(path)) == 2
+    monkeypatch.setattr(os, "listdir", lambda _: ["a.rec", "a.idx"])  # Both open; one is listed.
+    assert index_places(path) == [str(tmp_path / "a.idx")]

@@ -2,9 +2,10 @@
 
 from laymap.formats.recordio.header import boxes, pack_image, unpack_image
 from laymap.formats.recordio.images import Images, open_images
-from laymap.formats.recordio.mend import repair, write_index
 from laymap.formats.recordio.packing import extract, pack
 from laymap.formats.recordio.records import Records, open, open_part, record_starts
+from laymap.formats.recordio.reindex import write_index
+from laymap.formats.recordio.repair import repair
 from laymap.formats.recordio.verify import check
 from laymap.formats.recordio.writer import Writer
 

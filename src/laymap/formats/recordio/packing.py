@@ -1,6 +1,7 @@
 """Image files into a record set and back, with their bytes unchanged."""
 
 import os
+import random
 import re
 import urllib.parse
 from collections.abc import Iterator
@@ -10,11 +11,12 @@ import numpy as np
 
 from laymap.errors import FormatError
 from laymap.formats.recordio.header import Label, pack_image, unpack_image
-from laymap.formats.recordio.mend import Progress
+from laymap.formats.recordio.idx import checked_key
 from laymap.formats.recordio.paths import refuse_same
 from laymap.formats.recordio.records import Records
+from laymap.formats.recordio.reindex import Progress
 from laymap.formats.recordio.writer import Writer
-from laymap.layout import encode, line_number, text_lines
+from laymap.layout import decode, encode, line_number, text_lines
 from laymap.storage import File, Source, StrPath
 from laymap.storage.atomic import write_new
 
@@ -49,6 +51,7 @@ class Listed(NamedTuple):
     id: int
     label: float | list[float]
     path: str
+    key: int | str
 
 
 class Packed(NamedTuple):
@@ -66,11 +69,25 @@ def pack(
     target: StrPath,
     *,
     root: StrPath | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
     progress: Progress | None = None,
 ) -> Packed:
     """Pack a folder with a subfolder for each class, or the files that a `.lst` names.
 
-    A list's paths start from `root`, by default the list's own folder.
+    Args:
+        source: The folder or the list.
+        target: The `.rec` file; its index goes beside it.
+        root: Where a list's paths start, by default the list's own folder.
+        shuffle: Store the images in random order. Each keeps its key and its label.
+        seed: Decides that order.
+        progress: Called with the images done and the images in all.
+
+    Returns:
+        The number of records, and a folder's classes and skipped files.
+
+    Raises:
+        FormatError: There is no image, a list's line is faulty, or a folder's classes are unclear.
     """
     refuse_same(source, target)
     name = os.fspath(source)
@@ -82,12 +99,14 @@ def pack(
         images = list(_in_list(Source.open(name), os.path.dirname(name) if root is None else root))
     if not images:
         raise FormatError("it holds no images", path=name)
+    if shuffle:
+        random.Random(seed).shuffle(images)
     with Writer(target) as out:
         for image in images:
             file = File(image.path, resolved=True)
             try:
                 out.write(
-                    pack_image(file.read(0, file.stamp.size), image.label, image.id), image.id
+                    pack_image(file.read(0, file.stamp.size), image.label, image.id), image.key
                 )
             except FormatError as error:
                 error.path = error.path or image.path
@@ -126,7 +145,7 @@ def _in_folder(folder: str, classes: list[str], skipped: list[str]) -> Iterator[
                     path=folder,
                     hint="move each image into its class's subfolder, or pack a .lst",
                 )
-            yield Listed(count, len(classes) - 1, path)
+            yield Listed(count, len(classes) - 1, path, count)
             count += 1
 
 
@@ -134,10 +153,12 @@ def _in_list(source: Source, root: StrPath) -> Iterator[Listed]:
     for offset, line in text_lines(source):
         fields = [field.strip() for field in os.fsdecode(line.strip()).split("\t")]
         try:
-            id, *labels, name = fields
+            first, *labels, name = fields
+            id, has_key, quoted = first.partition(":")
+            key = checked_key(decode(urllib.parse.unquote_to_bytes(quoted))) if has_key else int(id)
             numbers = [float(label) for label in labels]
             path = os.path.join(root, name)
-            image = Listed(int(id), numbers if len(numbers) > 1 else numbers[0], path)
+            image = Listed(int(id), numbers if len(numbers) > 1 else numbers[0], path, key)
             problem = None if os.path.isfile(path) else f"no such file: {path}"
         except (ValueError, IndexError):
             problem = f"expected an id, labels and a path with tabs between, found {fields[:5]}"
@@ -147,10 +168,18 @@ def _in_list(source: Source, root: StrPath) -> Iterator[Listed]:
 
 
 def extract(records: Records, folder: StrPath, *, progress: Progress | None = None) -> int:
-    """Write each record to a file named after its key, and return the number of images.
+    """Write each record to a file named after its key.
 
     A known kind of image behind an image header is written alone, and its key and labels go into
     `LIST_NAME`, which `pack` reads. Any other payload is written whole, as `.bin`.
+
+    Args:
+        records: What `recordio.open` returns.
+        folder: Where the files go; it is made if need be.
+        progress: Called with the records done and the records in all.
+
+    Returns:
+        The number of images.
     """
     if not isinstance(records, Records):
         raise TypeError("extract takes what recordio.open returns")
@@ -159,8 +188,8 @@ def extract(records: Records, folder: StrPath, *, progress: Progress | None = No
     lines = []
     for position, (key, payload) in enumerate(zip(records.keys.tolist(), records, strict=True)):
         # Quoting leaves no separator, drive or leading dot, so no key can leave the folder.
-        stem = urllib.parse.quote(encode(str(key)), safe="").replace(".", "%2E").replace("~", "%7E")
-        stem = stem[:_MAX_NAME_CHARACTERS]
+        quoted = urllib.parse.quote(encode(str(key)), safe="")
+        stem = quoted.replace(".", "%2E").replace("~", "%7E")[:_MAX_NAME_CHARACTERS]
         if stem.lower() in taken:
             stem = f"{stem}~{position}"
         taken.add(stem.lower())
@@ -174,8 +203,9 @@ def extract(records: Records, folder: StrPath, *, progress: Progress | None = No
             for known, signature in _SIGNATURES.items():
                 if re.match(signature, start, re.DOTALL):
                     suffix, payload = known, body
-                    id = key if isinstance(key, int) and 0 <= key < 1 << 64 else id
-                    lines.append(f"{id}\t{_label_text(label)}\t{stem}{suffix}\n")
+                    is_id = isinstance(key, int) and 0 <= key < 1 << 64
+                    first = key if is_id else f"{id}:{quoted}"
+                    lines.append(f"{first}\t{_label_text(label)}\t{stem}{suffix}\n")
         write_new(os.path.join(folder, stem + suffix), payload.data)
         if progress:
             progress(position + 1, len(records))

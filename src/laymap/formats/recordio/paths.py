@@ -48,7 +48,8 @@ def index_places(path: StrPath) -> list[str]:
     stem, _ = os.path.splitext(name)
     places = [index_path(name), f"{name}.idx"]
     if _is_rec(name):
-        places.append(f"{stem}.IDX")
+        if not _is_one_entry(places[0], f"{stem}.IDX"):
+            places.append(f"{stem}.IDX")
     elif os.path.exists(name) and not any(map(os.path.exists, (places[0], f"{stem}.rec"))):
         places.append(f"{stem}.idx")
     target = os.path.realpath(name) if os.path.islink(name) else None
@@ -66,6 +67,14 @@ def refuse_same(source: StrPath, target: StrPath) -> None:
     """Refuse a result that would take the place of its own source."""
     if os.path.exists(target) and os.path.samefile(source, target):
         raise ValueError(f"{os.fspath(target)} is the source itself; name a new file")
+
+
+def _is_one_entry(first: str, second: str) -> bool:
+    """Whether two spellings name one entry of a folder, as they do where letter case is ignored."""
+    if not (os.path.lexists(first) and os.path.lexists(second)):
+        return False
+    entries = os.listdir(os.path.dirname(first) or os.curdir)
+    return not (os.path.basename(first) in entries and os.path.basename(second) in entries)
 
 
 def _is_rec(name: str) -> bool:
