@@ -13,7 +13,7 @@ from laymap.layout import arrow
 MODEL = "openai/whisper-tiny"
 ENTRIES = 5_000_000
 GROWTH = 10
-"""The large input, which is also converted to the twin, has this many times the entries."""
+"""The large input, which is also converted to safetensors, has this many times the entries."""
 ROUNDS = 5
 
 SHAPE = (2000, 2000, 2000)
@@ -42,7 +42,7 @@ def run(scratch):
     frostt, export, large = write_texts(scratch)
     yield from parsing(frostt, export)
     yield from growth(frostt, large)
-    yield from conversion(large, scratch / "twin.safetensors")
+    yield from conversion(large, scratch / "binary.safetensors")
 
 
 def opening_safetensors():
@@ -145,9 +145,9 @@ def growth(usual, large):
         yield timings.row(note=f"the ratio is of time, and should be about {ideal}")
 
 
-def conversion(large, twin):
+def conversion(large, binary):
     for with_pyarrow in (True, False):
-        peak, nnz = in_fresh_process(CONVERSION, large, twin, with_pyarrow)
-        twin.unlink()
-        work = f"convert {nnz:,} entries to the twin{'' if with_pyarrow else ', no pyarrow'}"
+        peak, nnz = in_fresh_process(CONVERSION, large, binary, with_pyarrow)
+        binary.unlink()
+        work = f"convert {nnz:,} entries to safetensors{'' if with_pyarrow else ', no pyarrow'}"
         yield Row(work, note=f"{peak / 1e6:.0f} MB of private memory at most; the limit is 300")

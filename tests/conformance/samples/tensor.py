@@ -22,8 +22,8 @@ TEXTS = {
 }
 
 
-def twin_bytes(version="1", coords=(0, 1, 2, 0)):
-    """Version 1 of the twin. Such files exist, so this must never change."""
+def binary_bytes(version="1", coords=(0, 1, 2, 0)):
+    """Version 1 of the binary form. Such files exist, so this must never change."""
     header = {
         "__metadata__": {"laymap.tensor": version},
         "coords": entry("I64", [2, 2], 0, 32),
@@ -52,6 +52,6 @@ def sample(name, content, **settings):
 
 
 SAMPLES = [
-    sample("twin", twin_bytes(), open=tensor.open),
+    sample("binary", binary_bytes(), open=tensor.open),
     *(sample(name, text, open=open_as_if_large) for name, text in TEXTS.items()),
 ]

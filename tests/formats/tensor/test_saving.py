@@ -9,7 +9,7 @@ import laymap
 from laymap.formats import safetensors, tensor
 from laymap.formats.tensor import coo
 from laymap.formats.tensor.storages import STORAGES
-from tests.conformance.samples.tensor import twin_bytes
+from tests.conformance.samples.tensor import binary_bytes
 from tests.support import peer
 
 ORIENTED = [(storage, way) for storage, ways in STORAGES.items() for way in ways]
@@ -154,9 +154,9 @@ def test_a_shape_beyond_64_bits_is_sorted(tmp_path):
     assert (t.coords.tolist(), t.values.tolist()) == ([[0, 1], [9, 7]], [2, 5])
 
 
-def test_a_version_1_twin_opens_and_upstream_reads_ours(tmp_path):
+def test_a_version_1_binary_file_opens_and_upstream_reads_ours(tmp_path):
     path = tmp_path / "a.safetensors"
-    path.write_bytes(twin_bytes())
+    path.write_bytes(binary_bytes())
     t = laymap.open(path)
     assert t.to_dense().tolist() == [[0, 0, 5], [7, 0, 0]]
     t.save(path)
@@ -166,7 +166,7 @@ def test_a_version_1_twin_opens_and_upstream_reads_ours(tmp_path):
 
 def test_other_safetensors_files_are_refused_by_name(tmp_path):
     path = tmp_path / "a.safetensors"
-    path.write_bytes(twin_bytes(version="2"))
+    path.write_bytes(binary_bytes(version="2"))
     assert "expected version 1, found version 2" in laymap.check(path)[0]
     safetensors.save(path, {"coords": [1]}, {"laymap.tensor": "1"})
     assert "expected shape I64" in laymap.check(path)[0]
@@ -175,9 +175,9 @@ def test_other_safetensors_files_are_refused_by_name(tmp_path):
         tensor.open(path)
 
 
-def test_a_twin_with_a_wild_index_reaches_no_other_library(tmp_path):
+def test_a_binary_file_with_a_wild_index_reaches_no_other_library(tmp_path):
     path = tmp_path / "a.safetensors"
-    path.write_bytes(twin_bytes(coords=(0, 1, 2, -1)))
+    path.write_bytes(binary_bytes(coords=(0, 1, 2, -1)))
     assert "coords[1, 1]" in laymap.check(path)[0]
     for name in ("to_dense", "to_scipy", "to_sparse", "to_pyttb", "to_torch"):
         with pytest.raises(laymap.FormatError, match="found -1"):

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from laymap.errors import FormatError
-from laymap.formats.tensor.coo import first_outside, rises, slices
-from laymap.formats.tensor.entries import OutOfBounds, listed, staged
+from laymap.formats.tensor.binary import Block, Entries
+from laymap.formats.tensor.coo import first_outside, is_strictly_sorted, slices
+from laymap.formats.tensor.entries import OutOfBounds, from_coordinate_rows, spool_to_disk
 from laymap.formats.tensor.storages import Indices, J, Storage
-from laymap.formats.tensor.twin import Block, Entries
 from laymap.layout import Rows
 
 _LATE_EKMR = "the EKMR files of upstream's last versions have wrong indices, and cannot be repaired"
 
 
-def expanded(
+def read_entries(
     storage: Storage,
     shape: tuple[int, ...],
     pointer_rows: Rows,
@@ -26,10 +26,10 @@ def expanded(
     may_repair: bool,
 ) -> Entries:
     """Entries from the two sections of a file, once pointers and key order agree."""
-    pointers = _rising_pointers(pointer_rows, rows.count or 0)
+    pointers = _checked_pointers(pointer_rows, rows.count or 0)
     is_ekmr = storage.columns == ("CK",)
     try:
-        columns = staged(listed(rows, storage.bounds(shape), 0), rows.source)
+        columns = spool_to_disk(from_coordinate_rows(rows, storage.bounds(shape), 0), rows.source)
     except OutOfBounds as error:
         error.hint = _LATE_EKMR if is_ekmr else "in this storage, indices start at 0"
         raise
@@ -37,45 +37,45 @@ def expanded(
     if len(pointers) == groups and pointers[0] > 0:
         pointers, facts["pointers"] = np.insert(pointers, 0, 0), "leading 0 restored"
     elif pointers[0]:
-        raise _miscounted(pointer_rows, groups, "the first pointer is not 0")
-    if falls := list(itertools.islice(_falls(storage, pointers, stored), 2)):
-        is_late = not is_ekmr and len(pointers) == pointer_rows.count
-        repaired = _unshifted(pointers, falls, groups, shape[J]) if is_late else None
+        raise _pointer_count_error(pointer_rows, groups, "the first pointer is not 0")
+    if unsorted := list(itertools.islice(_out_of_order(storage, pointers, stored), 2)):
+        may_be_shifted = not is_ekmr and len(pointers) == pointer_rows.count
+        repaired = _repair_shift(pointers, unsorted, groups, shape[J]) if may_be_shifted else None
         if repaired is None or not may_repair:
             shifted = "its pointers are shifted, which pointer_repair=True puts right"
             hint = _LATE_EKMR if is_ekmr else None if repaired is None else shifted
-            raise rows.error(falls[0], "the entry is repeated or out of order", hint=hint)
+            raise rows.error(unsorted[0], "the entry is repeated or out of order", hint=hint)
         pointers, facts["pointers"] = repaired, "shift repaired"
     if len(pointers) != groups + 1:
-        raise _miscounted(pointer_rows, groups, "the pointers do not match the groups")
+        raise _pointer_count_error(pointer_rows, groups, "the pointers do not match the groups")
 
     def blocks() -> Iterator[Block]:
         for part in slices(len(columns.values)):
             indices = storage.expand(_groups_of(pointers, part), stored[:, part], shape)
-            place = first_outside(indices[storage.minor], shape[storage.minor])
-            if place is not None:
-                found = tuple(int(axis[place]) for axis in indices)
-                raise rows.error(part.start + place, expected=f"a place in {shape}", found=found)
+            position = first_outside(indices[storage.minor], shape[storage.minor])
+            if position is not None:
+                found = tuple(int(axis[position]) for axis in indices)
+                raise rows.error(part.start + position, expected=f"a place in {shape}", found=found)
             yield Block(indices, columns.values[part])
 
     arrays = {"RO": pointers, **dict(zip(storage.columns, stored, strict=True))}
     return Entries(shape, len(columns.values), columns.values.dtype, blocks(), facts, arrays)
 
 
-def _rising_pointers(rows: Rows, nnz: int) -> Indices:
+def _checked_pointers(rows: Rows, nnz: int) -> Indices:
     pointers: Indices = rows.read()["RO"]
     if not len(pointers) or pointers[-1] != nnz:
         found = pointers[-1] if len(pointers) else "none"
         raise rows.error(
             max(len(pointers) - 1, 0), expected=f"a last pointer of {nnz:,}", found=found
         )
-    if (falling := np.flatnonzero(pointers < np.insert(pointers[:-1], 0, 0))).size:
-        place = int(falling[0])
-        raise rows.error(place, expected="pointers that never fall", found=pointers[place])
+    if (decreasing := np.flatnonzero(pointers < np.insert(pointers[:-1], 0, 0))).size:
+        position = int(decreasing[0])
+        raise rows.error(position, expected="pointers that never fall", found=pointers[position])
     return pointers
 
 
-def _miscounted(rows: Rows, groups: int, problem: str) -> FormatError:
+def _pointer_count_error(rows: Rows, groups: int, problem: str) -> FormatError:
     return rows.error(
         0,
         problem,
@@ -92,29 +92,31 @@ def _groups_of(pointers: Indices, part: slice) -> Indices:
     return np.repeat(np.arange(first, last + 1), sizes)
 
 
-def _falls(storage: Storage, pointers: Indices, stored: Indices) -> Iterator[int]:
+def _out_of_order(storage: Storage, pointers: Indices, stored: Indices) -> Iterator[int]:
     """The entries that do not sort after the one before them in their group."""
     for block in slices(stored.shape[1]):
         part = slice(max(block.start - 1, 0), block.stop)
         groups, keys = _groups_of(pointers, part), stored[::-1, part]
         if storage.zigzag:
             keys = np.where(groups % 2, -keys, keys)
-        yield from map(int, np.flatnonzero(~rises(np.vstack([groups, keys]))) + part.start + 1)
+        yield from map(
+            int, np.flatnonzero(~is_strictly_sorted(np.vstack([groups, keys]))) + part.start + 1
+        )
 
 
-def _unshifted(pointers: Indices, falls: list[int], groups: int, n: int) -> Indices | None:
-    """Undo the last writer's fault, if the key order proves it.
+def _repair_shift(pointers: Indices, unsorted: list[int], groups: int, n: int) -> Indices | None:
+    """Undo the bug of upstream's last writer, if the key order proves it.
 
-    It drops the second pointer, so the key falls once in the first span, where that one belongs.
-    It may pad the pointers to `n + 1`.
+    It drops the second pointer, so one entry of the first span is out of order, and the lost
+    pointer belongs there. It may pad the pointers to `n + 1`.
     """
     if (
-        len(falls) > 1
-        or falls[0] >= pointers[1]
+        len(unsorted) > 1
+        or unsorted[0] >= pointers[1]
         or len(pointers) not in (groups, groups + 1, n + 1)
     ):
         return None
-    whole = np.insert(pointers, 1, falls[0])
+    whole = np.insert(pointers, 1, unsorted[0])
     if len(whole) <= groups or whole[groups] != whole[-1]:
         return None
     return whole[: groups + 1]

@@ -32,19 +32,19 @@ def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def first_outside(indices: NDArray[np.int64], length: int) -> int | None:
-    """The place of the first index that is not from 0 to below `length`."""
+    """The position of the first index that is not from 0 to below `length`."""
     unsigned = indices.view(np.uint64)
     if len(unsigned) and int(unsigned.max()) >= length:
         return int(np.argmax(unsigned >= np.uint64(length)))
     return None
 
 
-def rises(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
+def is_strictly_sorted(keys: NDArray[np.int64]) -> NDArray[np.bool_]:
     """For each column after the first, whether it sorts strictly after the one before."""
-    rising = keys[-1, 1:] > keys[-1, :-1]
+    ascending = keys[-1, 1:] > keys[-1, :-1]
     for key in keys[-2::-1]:
-        rising = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & rising)
-    return np.asarray(rising)
+        ascending = (key[1:] > key[:-1]) | ((key[1:] == key[:-1]) & ascending)
+    return np.asarray(ascending)
 
 
 class Coo(NamedTuple):
@@ -59,38 +59,41 @@ class Coo(NamedTuple):
         """Refuse an index out of bounds; no other library is trusted to."""
         for block in slices(len(self.values)):
             for axis, length in enumerate(self.shape):
-                place = first_outside(self.coords[axis, block], length)
-                if place is not None:
+                position = first_outside(self.coords[axis, block], length)
+                if position is not None:
                     raise FormatError(
                         path=self.name,
-                        field=f"coords[{axis}, {block.start + place}]",
+                        field=f"coords[{axis}, {block.start + position}]",
                         expected=f"an index from 0 to {length - 1:,}",
-                        found=self.coords[axis, block.start + place],
+                        found=self.coords[axis, block.start + position],
                     )
         return self
 
     def is_canonical(self) -> bool:
-        """Whether the entries are in C order, with no place twice."""
+        """Whether the entries are in C order, with no duplicates."""
         blocks = slices(len(self.values))
-        return all(rises(self.coords[:, block.start : block.stop + 1]).all() for block in blocks)
+        return all(
+            is_strictly_sorted(self.coords[:, block.start : block.stop + 1]).all()
+            for block in blocks
+        )
 
     def canonical(self, *, sum_duplicates: bool) -> "Coo":
         """The entries in C order, with duplicates added up or refused; a copy unless they are."""
         if self.is_canonical():
             return self
-        by_place = (
-            np.argsort(self._flat_places(), kind="stable")
+        permutation = (
+            np.argsort(self._flat_indices(), kind="stable")
             if math.prod(self.shape) <= MAX_LENGTH
             else np.lexsort(self.coords[::-1])
         )
-        coords, values = self.coords[:, by_place], self.values[by_place]
-        is_new = np.concatenate([[True], rises(coords)])
+        coords, values = self.coords[:, permutation], self.values[permutation]
+        is_new = np.concatenate([[True], is_strictly_sorted(coords)])
         if is_new.all():
             return self._replace(coords=coords, values=values)
         if not sum_duplicates:
-            place = tuple(coords[:, np.argmin(is_new)].tolist())
+            duplicate = tuple(coords[:, np.argmin(is_new)].tolist())
             raise FormatError(
-                f"holds {place} more than once, which this storage cannot",
+                f"holds {duplicate} more than once, which this storage cannot",
                 path=self.name,
                 hint="sum_duplicates=True or --sum-duplicates adds such entries up",
             )
@@ -115,9 +118,9 @@ class Coo(NamedTuple):
         cells[tuple(unique.coords)] = unique.values
         return cells
 
-    def _flat_places(self) -> NDArray[np.int64]:
-        places = np.zeros(len(self.values), np.int64)
+    def _flat_indices(self) -> NDArray[np.int64]:
+        flat = np.zeros(len(self.values), np.int64)
         for indices, length in zip(self.coords, self.shape, strict=True):
-            places *= length
-            places += indices
-        return places
+            flat *= length
+            flat += indices
+        return flat

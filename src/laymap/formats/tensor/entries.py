@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError
+from laymap.formats.tensor.binary import Block, Entries, as_native, read_binary, write_binary
 from laymap.formats.tensor.coo import Coo, checked_shape, first_outside
-from laymap.formats.tensor.twin import Block, Entries, plain, read_twin, write_twin
 from laymap.layout import Rows
 from laymap.storage import Source
 from laymap.storage.cache import derive
@@ -18,7 +18,7 @@ from laymap.storage.cache import derive
 REAL = np.dtype(np.float64)
 
 
-class Choices(NamedTuple):
+class ParseOptions(NamedTuple):
     """What the caller states where a file leaves it open."""
 
     shape: tuple[int, ...] | None = None
@@ -29,7 +29,7 @@ class Choices(NamedTuple):
     is_ttx: bool = False
     """Whether the file is named as TACO names its own."""
 
-    def applied_to(self, body: Rows) -> Rows:
+    def with_surplus_rule(self, body: Rows) -> Rows:
         """Counted rows, with the caller's choice about a surplus."""
         hint = "allow_extra=True passes over the rest"
         return attrs.evolve(body, extra_rows=self.allow_extra, surplus_hint=hint)
@@ -92,22 +92,22 @@ def _values(columns: Sequence[NDArray[Any]], count: int) -> NDArray[Any]:
     return columns[0] if columns else np.ones(count)
 
 
-def listed(rows: Rows, shape: tuple[int, ...], base: int, **facts: Any) -> Entries:
+def from_coordinate_rows(rows: Rows, shape: tuple[int, ...], base: int, **facts: Any) -> Entries:
     """Entries from rows of indices and a value."""
 
     def blocks() -> Iterator[Block]:
         done = 0
         for columns in rows.column_blocks():
             indices = [column - base if base else column for column in columns[: len(shape)]]
-            places = enumerate(map(first_outside, indices, shape))
-            if faults := [(place, axis) for axis, place in places if place is not None]:
-                place, axis = min(faults)
+            outside = enumerate(map(first_outside, indices, shape))
+            if invalid := [(row, axis) for axis, row in outside if row is not None]:
+                row, axis = min(invalid)
                 raise rows.error(
-                    done + place,
+                    done + row,
                     f"index {axis + 1} of {len(shape)} is out of bounds",
                     kind=OutOfBounds,
                     expected=f"{base} to {shape[axis] - 1 + base:,}",
-                    found=int(columns[axis][place]),
+                    found=int(columns[axis][row]),
                 )
             yield Block(indices, _values(columns[len(shape) :], len(indices[0])))
             done += len(indices[0])
@@ -116,7 +116,7 @@ def listed(rows: Rows, shape: tuple[int, ...], base: int, **facts: Any) -> Entri
     return Entries(shape, rows.count or 0, value_dtype(rows), blocks(), facts)
 
 
-def cells(
+def from_value_rows(
     rows: Rows,
     shape: tuple[int, ...],
     locate: Callable[[NDArray[np.int64]], Sequence[NDArray[np.int64]]],
@@ -134,9 +134,9 @@ def cells(
     return Entries(shape, rows.count or 0, value_dtype(rows), blocks(), facts)
 
 
-def all_cells(rows: Rows, shape: tuple[int, ...], array_order: Any, **facts: Any) -> Entries:
+def from_dense_rows(rows: Rows, shape: tuple[int, ...], array_order: Any, **facts: Any) -> Entries:
     """Entries from the values of every cell, in "C" or "F" order."""
-    return cells(
+    return from_value_rows(
         rows,
         shape,
         lambda positions: np.unravel_index(positions, shape, array_order),
@@ -145,8 +145,8 @@ def all_cells(rows: Rows, shape: tuple[int, ...], array_order: Any, **facts: Any
     )
 
 
-def staged(entries: Entries, source: Source) -> Coo:
-    """Parse entries into working space, for a reading that needs more than one pass."""
-    build = functools.partial(write_twin, entries=entries)
-    space = derive("tensor", [source], build, cache=False, mmap=source.mapped)
-    return plain(read_twin(space).coo)
+def spool_to_disk(entries: Entries, source: Source) -> Coo:
+    """Parse entries into a temporary file, for a reader that needs more than one pass."""
+    build = functools.partial(write_binary, entries=entries)
+    spooled = derive("tensor", [source], build, cache=False, mmap=source.mapped)
+    return as_native(read_binary(spooled).coo)

@@ -6,17 +6,17 @@ from typing import Any
 import attrs
 
 from laymap.errors import FormatError
+from laymap.formats.tensor.binary import Entries
 from laymap.formats.tensor.coo import MAX_LENGTH, MAX_ORDER
 from laymap.formats.tensor.entries import (
-    Choices,
+    ParseOptions,
     entry_columns,
+    from_coordinate_rows,
     integers,
-    listed,
     natural,
     shape_parser,
     spaced,
 )
-from laymap.formats.tensor.twin import Entries
 from laymap.layout import Rows, built, call, given, layout, line, line_number, rows, text_lines
 from laymap.layout import resolve as resolve_layout
 from laymap.storage import Source
@@ -44,7 +44,9 @@ def _uncounted(entries: Rows, shape: tuple[int, ...], base: int, text: str) -> E
     facts: dict[str, Any] = {"text": text}
     if tail and not tail.startswith(tuple(mark.encode() for mark in COMMENTS)):
         facts["unended_line"] = line_number(source, source.size)
-    return listed(attrs.evolve(entries, count=entries.count_present()), shape, base, **facts)
+    return from_coordinate_rows(
+        attrs.evolve(entries, count=entries.count_present()), shape, base, **facts
+    )
 
 
 @layout
@@ -52,12 +54,12 @@ class Plain:
     order: int = given()
     entries: Rows = rows(call(entry_columns, order), comments=COMMENTS)
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         return _BASES
 
-    def read(self, choices: Choices, base: int) -> Entries:
-        if choices.shape and len(choices.shape) == self.order:
-            return _uncounted(self.entries, choices.shape, base, "FROSTT")
+    def read(self, options: ParseOptions, base: int) -> Entries:
+        if options.shape and len(options.shape) == self.order:
+            return _uncounted(self.entries, options.shape, base, "FROSTT")
         entries = _uncounted(self.entries, (MAX_LENGTH,) * self.order, base, "FROSTT")
         return entries._replace(shape=(0,) * self.order, shape_grows=True)
 
@@ -68,10 +70,10 @@ class Sized:
     shape: tuple[int, ...] = built(_shape_line, order)
     entries: Rows = rows(call(entry_columns, order), comments=COMMENTS)
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         return _BASES
 
-    def read(self, choices: Choices, base: int) -> Entries:
+    def read(self, options: ParseOptions, base: int) -> Entries:
         return _uncounted(self.entries, self.shape, base, "FROSTT with sizes")
 
 
@@ -86,12 +88,12 @@ class Extended:
     shape: tuple[int, ...] = built(_shape_line, counts[0])
     entries: Rows = rows(call(entry_columns, counts[0]), counts[1], comments=COMMENTS)
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         return _BASES
 
-    def read(self, choices: Choices, base: int) -> Entries:
-        body = choices.applied_to(self.entries)
-        return listed(body, self.shape, base, text="extended FROSTT")
+    def read(self, options: ParseOptions, base: int) -> Entries:
+        body = options.with_surplus_rule(self.entries)
+        return from_coordinate_rows(body, self.shape, base, text="extended FROSTT")
 
 
 def resolve(source: Source) -> Plain | Sized | Extended:

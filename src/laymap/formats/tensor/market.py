@@ -9,19 +9,19 @@ import numpy as np
 
 from laymap.errors import FormatError
 from laymap.formats.tensor import compressed
+from laymap.formats.tensor.binary import Block, Entries
 from laymap.formats.tensor.coo import checked_shape, slices
 from laymap.formats.tensor.entries import (
-    Choices,
-    all_cells,
-    cells,
+    ParseOptions,
     entry_columns,
+    from_coordinate_rows,
+    from_dense_rows,
+    from_value_rows,
     integers,
-    listed,
     spaced,
-    staged,
+    spool_to_disk,
 )
 from laymap.formats.tensor.storages import STORAGES, Indices
-from laymap.formats.tensor.twin import Block, Entries
 from laymap.layout import Rows, built, layout, line, rows, when
 from laymap.storage import Source
 
@@ -157,36 +157,38 @@ class Market:
     )
     entries: Rows = built(_body, banner, size)
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         if self.banner.object != "tensor":
             return (1,)
         if self.banner.storage != "coordinate":
             return (0,)
-        return (1, 0) if self._is_taco(choices) else (0, 1)
+        return (1, 0) if self._is_taco(options) else (0, 1)
 
-    def _is_taco(self, choices: Choices) -> bool:
-        return self.banner.taco_conventions(len(self.size.shape), choices.is_ttx)
+    def _is_taco(self, options: ParseOptions) -> bool:
+        return self.banner.taco_conventions(len(self.size.shape), options.is_ttx)
 
-    def read(self, choices: Choices, base: int) -> Entries:
+    def read(self, options: ParseOptions, base: int) -> Entries:
         banner, shape = self.banner, self.size.shape
-        body = choices.applied_to(self.entries)
+        body = options.with_surplus_rule(self.entries)
         facts: dict[str, Any] = {"text": "Matrix Market", **banner._asdict()}
         if self.RO is not None and self.size.orientation:
             if base:
                 raise self.RO.error(0, f"in {banner.storage} storage, indices start at 0")
             storage = STORAGES[banner.storage][self.size.orientation]
             facts["orientation"] = self.size.orientation
-            return compressed.expanded(
-                storage, shape, self.RO, body, facts, may_repair=choices.pointer_repair
+            return compressed.read_entries(
+                storage, shape, self.RO, body, facts, may_repair=options.pointer_repair
             )
         if banner.storage == "coordinate":
-            entries = listed(body, shape, base, **facts)
+            entries = from_coordinate_rows(body, shape, base, **facts)
         elif banner.symmetry == "general":
-            order = choices.array_order or ("F" if self._is_taco(choices) else "C")
-            entries = all_cells(body, shape, order, **facts)
+            order = options.array_order or ("F" if self._is_taco(options) else "C")
+            entries = from_dense_rows(body, shape, order, **facts)
         else:
             below = int(banner.symmetry == "skew-symmetric")
-            entries = cells(body, shape, functools.partial(_triangle, shape[0], below), **facts)
+            entries = from_value_rows(
+                body, shape, functools.partial(_triangle, shape[0], below), **facts
+            )
         if banner.symmetry == "general":
             return entries
         return _mirrored(entries, _MIRRORS[banner.symmetry], body.source)
@@ -201,7 +203,7 @@ def _triangle(n: int, below: int, positions: Indices) -> list[Indices]:
 
 def _mirrored(entries: Entries, mirror: np.ufunc, source: Source) -> Entries:
     """The stored entries, then the mirror images of those off the diagonal."""
-    half = staged(entries, source)
+    half = spool_to_disk(entries, source)
     row, column = half.coords
 
     def blocks() -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""From text of any kind to its twin."""
+"""From text of any kind to the binary form."""
 
 import itertools
 import re
@@ -6,9 +6,9 @@ from typing import BinaryIO, Protocol
 
 from laymap.errors import FormatError
 from laymap.formats.tensor import frostt, toolbox
-from laymap.formats.tensor.entries import Choices, OutOfBounds
+from laymap.formats.tensor.binary import Entries, write_binary
+from laymap.formats.tensor.entries import OutOfBounds, ParseOptions
 from laymap.formats.tensor.market import Market
-from laymap.formats.tensor.twin import Entries, write_twin
 from laymap.layout import decode, resolve, text_lines
 from laymap.storage import Source
 
@@ -18,10 +18,10 @@ _SNIFFED_LINES = 8
 class Text(Protocol):
     """The layout of one kind of text."""
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         """What its indices may start at, the convention first."""
 
-    def read(self, choices: Choices, base: int) -> Entries:
+    def read(self, options: ParseOptions, base: int) -> Entries:
         """Its entries, which are parsed as they are taken."""
 
 
@@ -45,19 +45,19 @@ def resolve_text(source: Source) -> Text:
     )
 
 
-def parse(source: Source, choices: Choices, out: BinaryIO) -> None:
-    """Write a text's twin, with the first index base that puts every entry in bounds."""
+def parse(source: Source, options: ParseOptions, out: BinaryIO) -> None:
+    """Convert text to binary, with the first index base that puts every entry in bounds."""
     text = resolve_text(source)
-    usual, *others = text.bases(choices) if choices.index_base is None else [choices.index_base]
+    usual, *others = text.bases(options) if options.index_base is None else [options.index_base]
     try:
-        write_twin(out, text.read(choices, usual))
+        write_binary(out, text.read(options, usual))
     except OutOfBounds as error:
         if not others:
             raise
         out.seek(0)
         out.truncate()
         try:
-            write_twin(out, text.read(choices, others[0]))
+            write_binary(out, text.read(options, others[0]))
         except OutOfBounds as again:
             if again.line != error.line:
                 error.hint = f"counting from {others[0]} instead fails on line {again.line}"

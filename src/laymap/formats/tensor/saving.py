@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError
 from laymap.formats.tensor import frostt
+from laymap.formats.tensor.binary import Entries, write_binary
 from laymap.formats.tensor.coo import Coo, checked_shape, slices
 from laymap.formats.tensor.entries import entry_columns
 from laymap.formats.tensor.market import POINTER, Banner, Market, Size, body_columns
 from laymap.formats.tensor.storages import STORAGES, Indices
-from laymap.formats.tensor.twin import Entries, write_twin
 from laymap.layout import Rows, write
 from laymap.layout.columns import table_of
 from laymap.storage import StrPath, atomic_write
@@ -60,14 +60,14 @@ def save(
     form = _form(name, to, storage or orientation)
     is_gzip = name.lower().endswith(".gz")
     if form == "safetensors" and is_gzip:
-        raise ValueError("a twin cannot be compressed, since it is made to be mapped")
+        raise ValueError("a safetensors file cannot be compressed, since it is made to be mapped")
     try:
         coo = _coo(name, np.asarray(coords), np.asarray(values), shape).checked()
         if sum_duplicates:
             coo = coo.canonical(sum_duplicates=True)
         if form == "safetensors":
             with atomic_write(path) as out:
-                write_twin(out, Entries.of(coo))
+                write_binary(out, Entries.of(coo))
             return
         text = _frostt(coo) if form == "frostt" else _market(coo, storage, orientation)
         with (
@@ -116,7 +116,7 @@ def _coo(name: str, coords: NDArray[Any], values: NDArray[Any], shape: Sequence[
     return Coo(name, lengths, coords.astype(np.int64, copy=False), values.astype(wide, copy=False))
 
 
-def _table(
+def _rows_to_write(
     columns: np.dtype[np.void], indices: Sequence[Indices], values: NDArray[Any], base: int = 0
 ) -> Rows:
     """The rows of a body, made block by block as they are written."""
@@ -132,18 +132,18 @@ def _table(
 
 def _frostt(coo: Coo) -> frostt.Plain | frostt.Extended:
     order, nnz = coo.coords.shape
-    if not all(_fit_floats(coo.values[part]) for part in slices(nnz)):
+    if not all(_fit_float64(coo.values[part]) for part in slices(nnz)):
         raise FormatError(
             f"FROSTT holds float64, which would change these {coo.values.dtype} values",
             hint="write Matrix Market or safetensors",
         )
-    entries = _table(entry_columns(order), list(coo.coords), coo.values, base=1)
+    entries = _rows_to_write(entry_columns(order), list(coo.coords), coo.values, base=1)
     if nnz and tuple((coo.coords.max(axis=1) + 1).tolist()) == coo.shape:
         return frostt.Plain(order, entries)
     return frostt.Extended((order, nnz), coo.shape, entries)
 
 
-def _fit_floats(values: NDArray[Any]) -> bool:
+def _fit_float64(values: NDArray[Any]) -> bool:
     if values.dtype.kind in "fc":
         return values.dtype.kind == "f"
     large = values[abs(values.astype(np.float64)) >= 2.0**53]
@@ -168,9 +168,11 @@ def _market(coo: Coo, storage: str | None, orientation: str | None) -> Market:
     if storage == "array":
         size = Size(coo.shape)
         cells = coo.dense(sum_duplicates=False).ravel("F" if is_taco else "C")
-        return Market(banner, size, None, _table(body_columns(banner, size), [], cells))
+        return Market(banner, size, None, _rows_to_write(body_columns(banner, size), [], cells))
     size = Size(coo.shape, nnz)
-    body = _table(body_columns(banner, size), list(coo.coords), coo.values, base=int(is_taco))
+    body = _rows_to_write(
+        body_columns(banner, size), list(coo.coords), coo.values, base=int(is_taco)
+    )
     return Market(banner, size, None, body)
 
 
@@ -182,5 +184,5 @@ def _compressed(coo: Coo, banner: Banner, orientation: str) -> Market:
         raise ValueError(f"{banner.storage} is for three axes, and this has {len(coo.shape)}")
     pointers, stored, values = known[orientation].compress(coo.canonical(sum_duplicates=False))
     size = Size(coo.shape, len(values), orientation, len(pointers))
-    body = _table(body_columns(banner, size), stored, values)
+    body = _rows_to_write(body_columns(banner, size), stored, values)
     return Market(banner, size, cast(Rows, pointers.astype(POINTER)), body)

@@ -1,4 +1,4 @@
-"""What `open` returns, and how a text finds its way through the cache."""
+"""What `open` returns, and how parsed text is cached."""
 
 import functools
 import operator
@@ -10,12 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, LaymapError
-from laymap.formats.tensor import handover
+from laymap.formats.tensor import interop
+from laymap.formats.tensor.binary import (
+    VERSION,
+    BinaryTensor,
+    as_native,
+    is_safetensors,
+    read_binary,
+)
 from laymap.formats.tensor.coo import MAX_DENSE_BYTES, Coo, checked_shape
-from laymap.formats.tensor.entries import Choices
+from laymap.formats.tensor.entries import ParseOptions
 from laymap.formats.tensor.parsing import parse, resolve_text
 from laymap.formats.tensor.saving import is_ttx, save
-from laymap.formats.tensor.twin import VERSION, Twin, is_safetensors, plain, read_twin
 from laymap.layout import Extent, Opened, byte_map
 from laymap.storage import File, Source, StrPath, Versioned
 from laymap.storage.cache import CacheOption, derive, pinned
@@ -33,10 +39,10 @@ class Tensor(Opened):
     """A row for each axis, counted from 0."""
     values: NDArray[Any]
 
-    def __init__(self, reopen: functools.partial[Any], twin: Twin) -> None:
-        super().__init__(reopen, [twin.file])
-        self._twin = twin
-        _, self.shape, self.coords, self.values = twin.coo
+    def __init__(self, reopen: functools.partial[Any], binary: BinaryTensor) -> None:
+        super().__init__(reopen, [binary.file])
+        self._binary = binary
+        _, self.shape, self.coords, self.values = binary.coo
         self.nnz = len(self.values)
 
     @property
@@ -47,7 +53,7 @@ class Tensor(Opened):
     @property
     def stored(self) -> Mapping[str, NDArray[np.int64]]:
         """A compressed storage's `RO`, and its `CO`, `KO` or `CK`; empty for any other."""
-        return types.MappingProxyType(self._twin.stored)
+        return types.MappingProxyType(self._binary.stored)
 
     def save(
         self,
@@ -70,22 +76,22 @@ class Tensor(Opened):
 
     def to_scipy(self) -> Any:
         """A `scipy.sparse.coo_array` over the same memory."""
-        return handover.to_scipy(self._checked())
+        return interop.to_scipy(self._checked())
 
     def to_sparse(self) -> Any:
         """A `sparse.COO`: over the same memory if sorted and unique, else a summed copy."""
-        return handover.to_sparse(self._checked())
+        return interop.to_sparse(self._checked())
 
     def to_pyttb(self) -> Any:
         """A `pyttb.sptensor`: over the same memory if unique, else a summed copy."""
-        return handover.to_pyttb(self._checked())
+        return interop.to_pyttb(self._checked())
 
     def to_torch(self) -> Any:
-        """A sparse COO tensor over the twin's pages; writing to it copies only those written."""
-        return handover.to_torch(self._checked())
+        """A sparse COO tensor over a copy-on-write mapping of the binary file."""
+        return interop.to_torch(self._checked())
 
     def _checked(self) -> Coo:
-        return plain(Coo(self._reopen.args[0], self.shape, self.coords, self.values)).checked()
+        return as_native(Coo(self._reopen.args[0], self.shape, self.coords, self.values)).checked()
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -108,10 +114,12 @@ class Tensor(Opened):
 
 
 class ParsedTensor(Tensor):
-    """A tensor whose file is text, and whose arrays are those of a twin derived from it."""
+    """A tensor whose file is text, and whose arrays are views of its cached binary form."""
 
-    def __init__(self, reopen: functools.partial[Any], twin: Twin, text: File | Source) -> None:
-        super().__init__(reopen, twin)
+    def __init__(
+        self, reopen: functools.partial[Any], binary: BinaryTensor, text: File | Source
+    ) -> None:
+        super().__init__(reopen, binary)
         self._text = text
 
     def byte_map(self) -> list[Extent]:
@@ -120,11 +128,11 @@ class ParsedTensor(Tensor):
         return rows + super().byte_map() if self._parts[0].source.stamp.regular else rows
 
     def _origin(self) -> dict[str, Any]:
-        return self._twin.facts
+        return self._binary.facts
 
     def problems(self) -> Iterator[FormatError]:
         yield from super().problems()
-        if line := self._twin.facts.get("unended_line"):
+        if line := self._binary.facts.get("unended_line"):
             problem, hint = "the last line has no line end", "is the file cut short?"
             yield FormatError(problem, path=self._text.path, line=line, hint=hint)
 
@@ -157,7 +165,7 @@ def open(
     pointer_repair: bool = True,
     cache: CacheOption = None,
 ) -> Tensor:
-    """Open Matrix Market, FROSTT or Tensor Toolbox text, gzipped or not, or a safetensors twin.
+    """Open Matrix Market, FROSTT or Tensor Toolbox text, gzipped or not, or the binary form.
 
     `shape`, `index_base` (0 or 1) and `array_order` ("C" or "F") settle what a file leaves open.
     `allow_extra` passes over entries beyond the stated count. `pointer_repair=False` refuses
@@ -169,40 +177,45 @@ def open(
     file = path if isinstance(path, Source) else File(path)
     if isinstance(file, File) and not file.stamp.regular:
         file = Source.of(file, writable=writable)
-    choices = Choices(
+    options = ParseOptions(
         stated, index_base, array_order, allow_extra, pointer_repair, is_ttx(path, file.path)
     )
-    tensor = _open(file, choices, mmap=mmap, writable=writable, cache=pinned(cache))
+    tensor = _open(file, options, mmap=mmap, writable=writable, cache=pinned(cache))
     if stated and stated != tensor.shape:
         raise FormatError(path=file.path, expected=f"the shape {stated}", found=tensor.shape)
     return tensor
 
 
 def _open(
-    file: str | File | Source, choices: Choices, *, mmap: bool, writable: bool, cache: CacheOption
+    file: str | File | Source,
+    options: ParseOptions,
+    *,
+    mmap: bool,
+    writable: bool,
+    cache: CacheOption,
 ) -> Tensor:
     text = File(file) if isinstance(file, str) else file
-    reopen = functools.partial(_open, text.path, choices, mmap=mmap, writable=writable, cache=cache)
+    reopen = functools.partial(_open, text.path, options, mmap=mmap, writable=writable, cache=cache)
     size = text.stamp.size
     head = text.read(0, min(size, 8))
     is_gzip = head.startswith(GZIP_MAGIC)
     if is_safetensors(head) and not is_gzip:
-        return Tensor(reopen, read_twin(_source_of(text, mmap, writable)))
+        return Tensor(reopen, read_binary(_source_of(text, mmap, writable)))
 
     def build(out: BinaryIO) -> None:
-        parse(decompressed(_source_of(text, mmap)), choices, out)
+        parse(decompressed(_source_of(text, mmap)), options, out)
 
-    twin = derive(
+    binary = derive(
         _CACHE_KIND,
         [text],
         build,
-        options=choices,
+        options=options,
         work=size * MAX_GZIP_RATIO if is_gzip else size,
         cache=cache,
         mmap=mmap,
         writable=writable,
     )
-    return ParsedTensor(reopen, read_twin(twin), text)
+    return ParsedTensor(reopen, read_binary(binary), text)
 
 
 def _source_of(file: File | Source, mmap: bool, writable: bool = False) -> Source:

@@ -6,17 +6,17 @@ import re
 from typing import NamedTuple
 
 from laymap.errors import FormatError
+from laymap.formats.tensor.binary import Entries
 from laymap.formats.tensor.coo import checked_shape
 from laymap.formats.tensor.entries import (
-    Choices,
-    all_cells,
+    ParseOptions,
     entry_columns,
+    from_coordinate_rows,
+    from_dense_rows,
     integers,
-    listed,
     natural,
     shape_parser,
 )
-from laymap.formats.tensor.twin import Entries
 from laymap.layout import Rows, built, layout, line, rows, when
 
 EXPORT_KINDS = ("sptensor", "tensor", "matrix", "ktensor")
@@ -52,21 +52,21 @@ class Export:
     nnz: int | None = when(kind == "sptensor", line(natural, expected="the number of entries"))
     entries: Rows = built(_exported, shape, nnz)
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         return (1,)
 
-    def read(self, choices: Choices, base: int) -> Entries:
-        body = choices.applied_to(self.entries)
+    def read(self, options: ParseOptions, base: int) -> Entries:
+        body = options.with_surplus_rule(self.entries)
         text = f"Tensor Toolbox {self.kind}"
         if self.kind == "sptensor":
-            return listed(body, self.shape, base, text=text)
-        if self.kind == "matrix" and not choices.array_order:
+            return from_coordinate_rows(body, self.shape, base, text=text)
+        if self.kind == "matrix" and not options.array_order:
             raise FormatError(
                 "the file does not say in which order its values run",
                 path=body.source.path,
                 hint='pass array_order="F" if MATLAB wrote it, or "C" if pyttb did',
             )
-        return all_cells(body, self.shape, choices.array_order or "F", text=text)
+        return from_dense_rows(body, self.shape, options.array_order or "F", text=text)
 
 
 class Heading(NamedTuple):
@@ -124,11 +124,11 @@ class Display:
     exponent: str | None = _optional(r"(?i)1\.0++e([-+]?[0-9]{1,4})\s*\*")
     entries: Rows = built(_displayed, heading, exponent)
 
-    def bases(self, choices: Choices) -> tuple[int, ...]:
+    def bases(self, options: ParseOptions) -> tuple[int, ...]:
         return (1,)
 
-    def read(self, choices: Choices, base: int) -> Entries:
-        body = choices.applied_to(self.entries)
+    def read(self, options: ParseOptions, base: int) -> Entries:
+        body = options.with_surplus_rule(self.entries)
         if re.search(rb"\d[ij]\s", body.source.read(body.start, 1024) + b"\n"):
             raise body.error(0, "complex values cannot be read from a display")
-        return listed(body, self.heading.shape, base, text="Tensor Toolbox display")
+        return from_coordinate_rows(body, self.heading.shape, base, text="Tensor Toolbox display")

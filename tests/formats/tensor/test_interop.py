@@ -21,7 +21,7 @@ def case(request):
 
 
 @pytest.fixture
-def twin(case, tmp_path):
+def binary(case, tmp_path):
     coords = np.array(ENTRIES[case], np.int64).reshape(-1, 3).T
     values = np.arange(1.0, coords.shape[1] + 1)
     tensor.save(tmp_path / "a.safetensors", coords, values, (2, 2, 3))
@@ -48,15 +48,15 @@ def mapped_file(address):
     return None
 
 
-def test_dense(twin, cells):
-    np.testing.assert_array_equal(tensor.open(twin).to_dense(), cells)
+def test_dense(binary, cells):
+    np.testing.assert_array_equal(tensor.open(binary).to_dense(), cells)
     with pytest.raises(laymap.LimitError, match="96 bytes"):
-        tensor.open(twin).to_dense(max_bytes=95)
+        tensor.open(binary).to_dense(max_bytes=95)
 
 
-def test_scipy(twin, cells, case):
+def test_scipy(binary, cells, case):
     peer("scipy")
-    t = tensor.open(twin)
+    t = tensor.open(binary)
     theirs = t.to_scipy()
     assert shares(t, theirs.coords[2], theirs.data) == (case != "empty")
     theirs.sum_duplicates()
@@ -64,18 +64,18 @@ def test_scipy(twin, cells, case):
 
 
 @pytest.mark.peers
-def test_pydata_sparse(twin, cells, case):
+def test_pydata_sparse(binary, cells, case):
     peer("sparse")
-    t = tensor.open(twin)
+    t = tensor.open(binary)
     theirs = t.to_sparse()
     assert shares(t, theirs.coords, theirs.data) == (case == "canonical")
     np.testing.assert_array_equal(theirs.todense(), cells)
 
 
 @pytest.mark.peers
-def test_pyttb(twin, cells, case):
+def test_pyttb(binary, cells, case):
     peer("pyttb")
-    t = tensor.open(twin)
+    t = tensor.open(binary)
     theirs = t.to_pyttb()
     assert shares(t, theirs.subs, theirs.vals) == (case in ("canonical", "unsorted"))
     np.testing.assert_array_equal(theirs.full().data, cells)
@@ -83,14 +83,14 @@ def test_pyttb(twin, cells, case):
 
 @pytest.mark.peers
 @pytest.mark.parametrize("writable", [False, True])
-def test_torch(twin, cells, case, writable):
+def test_torch(binary, cells, case, writable):
     peer("torch")
-    t = tensor.open(twin, writable=writable)
+    t = tensor.open(binary, writable=writable)
     theirs = t.to_torch()
     shared = shares(t, theirs._indices().numpy(), theirs._values().numpy())
     assert shared == (writable and case != "empty")
     if case != "empty" and Path("/proc/self/maps").exists():
-        assert mapped_file(theirs._values().data_ptr()) == str(twin)
+        assert mapped_file(theirs._values().data_ptr()) == str(binary)
     assert theirs.is_coalesced() == (case in ("canonical", "empty"))
     np.testing.assert_array_equal(theirs.mul_(2).to_dense().numpy(), 2 * cells)
-    np.testing.assert_array_equal(tensor.open(twin).to_dense(), cells)
+    np.testing.assert_array_equal(tensor.open(binary).to_dense(), cells)

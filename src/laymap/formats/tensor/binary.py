@@ -1,4 +1,4 @@
-"""The twin: a tensor as a safetensors file, which is also what the cache keeps of a text."""
+"""The binary form: a tensor as a safetensors file. The cache keeps parsed text in it too."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,7 +28,7 @@ class Block(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """A tensor on its way into a twin, in bounded memory."""
+    """A tensor as a stream of blocks, so that it can be written in bounded memory."""
 
     shape: tuple[int, ...]
     nnz: int
@@ -48,7 +48,7 @@ class Entries(NamedTuple):
         return cls(coo.shape, nnz, coo.values.dtype, blocks)
 
 
-def write_twin(out: BinaryIO, entries: Entries) -> None:
+def write_binary(out: BinaryIO, entries: Entries) -> None:
     """Write entries in one pass, each axis to its own row of `coords`."""
     shape, nnz, index = list(entries.shape), entries.nnz, np.dtype(np.int64)
     # safetensors lacks complex128, so that is stored as pairs.
@@ -62,8 +62,8 @@ def write_twin(out: BinaryIO, entries: Entries) -> None:
     facts = {_FACTS_KEY: json.dumps(entries.facts)} if entries.facts else {}
     starts = safetensors.reserve(out, arrays, {VERSION_KEY: VERSION, **facts})
 
-    def put(name: str, place: int, array: NDArray[Any]) -> None:
-        out.seek(starts[name] + place * array.itemsize)
+    def put(name: str, position: int, array: NDArray[Any]) -> None:
+        out.seek(starts[name] + position * array.itemsize)
         out.write(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).view(np.uint8).data)
 
     done = 0
@@ -79,8 +79,8 @@ def write_twin(out: BinaryIO, entries: Entries) -> None:
     put("shape", 0, np.array(shape, index))
 
 
-class Twin(NamedTuple):
-    """An opened twin. Its indices are not read, so they are not yet known to be in bounds."""
+class BinaryTensor(NamedTuple):
+    """An opened binary file. Its indices are not read, so their bounds are not yet checked."""
 
     file: safetensors.SafetensorsFile
     coo: Coo
@@ -100,8 +100,8 @@ def is_safetensors(head: bytes) -> bool:
     return head[4:8] == bytes(4)
 
 
-def read_twin(source: Source) -> Twin:
-    """View a twin's arrays."""
+def read_binary(source: Source) -> BinaryTensor:
+    """Make zero-copy views of a binary file's arrays."""
     file = resolve(safetensors.SafetensorsFile, source)
     tensors = file.tensors
     try:
@@ -115,10 +115,10 @@ def read_twin(source: Source) -> Twin:
     values = tensors["values"]
     if values.ndim == 2:
         values = values.view("<c16").reshape(-1)
-    return Twin(file, Coo(source.path, shape, tensors["coords"], values))
+    return BinaryTensor(file, Coo(source.path, shape, tensors["coords"], values))
 
 
-def plain(coo: Coo) -> Coo:
+def as_native(coo: Coo) -> Coo:
     """The same entries as aligned, native `ndarray`s, which other libraries need."""
     coords, values = (np.asarray(native(array)) for array in (coo.coords, coo.values))
     return coo._replace(coords=coords, values=values)

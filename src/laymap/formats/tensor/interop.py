@@ -1,4 +1,4 @@
-"""Giving entries to other libraries, never promising an order or a uniqueness that they lack."""
+"""Conversion to other libraries. Entries are flagged as sorted or unique only if they are."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def to_sparse(coo: Coo) -> Any:
 def to_pyttb(coo: Coo) -> Any:
     import pyttb
 
-    # pyttb takes any order, but assumes that no place comes twice.
+    # pyttb takes any order, but assumes that there are no duplicates.
     unique = coo.canonical(sum_duplicates=True)
     _, shape, coords, values = coo if len(unique.values) == len(coo.values) else unique
     if not len(values):
