@@ -5,8 +5,8 @@ import gzip
 import io
 import tempfile
 import zlib
-from collections.abc import Callable
-from typing import BinaryIO, cast
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from laymap.errors import FormatError, LimitError, TruncatedError
 from laymap.storage.file import Stamp
 from laymap.storage.source import Source
 
-GZIP_MAGIC = b"\x1f\x8b"
-MAX_GZIP_RATIO = 200
-"""Beyond its first `GZIP_ALLOWANCE` bytes, a gzip file may expand this many times."""
+MAX_EXPANSION = 200
+"""Beyond its first `GZIP_ALLOWANCE` bytes, any compressed file may expand this many times."""
 GZIP_ALLOWANCE = 1 << 28
 
+_MAGICS = {"gzip": b"\x1f\x8b", "bzip2": b"BZh", "xz": b"\xfd7zXZ\0"}
 _BLOCK_BYTES = 1 << 20
+_INPUT_BYTES = 1 << 16
 
 
 def spool(
@@ -46,28 +47,68 @@ def spool(
         return Source(name, data, Stamp(size, 0, 0, 0, regular=False))
 
 
+def compression_of(head: bytes) -> str | None:
+    """Name the compression that a file's first 8 bytes show: "gzip", "bzip2", "xz" or None."""
+    return next((name for name, magic in _MAGICS.items() if head.startswith(magic)), None)
+
+
 def decompressed(source: Source) -> Source:
-    """Unpack a gzip file into a temporary one; any other source is returned as it is."""
-    if source.read(0, 2) != GZIP_MAGIC:
+    """Unpack a compressed file into a temporary one; any other source is returned as it is."""
+    compression = compression_of(source.read(0, 8))
+    if compression is None:
         return source
-    limit = GZIP_ALLOWANCE + MAX_GZIP_RATIO * source.size
+    limit = GZIP_ALLOWANCE + MAX_EXPANSION * source.size
 
     def unpack(out: BinaryIO) -> None:
-        with gzip.GzipFile(fileobj=_Stream(source)) as stream:
-            while block := stream.read(_BLOCK_BYTES):
-                out.write(block)
-                if out.tell() > limit:
-                    raise LimitError(
-                        f"{source.path}: expands to more than {limit:,} bytes; "
-                        "if that is intended, unpack it first"
-                    )
+        for block in _unpacked_blocks(source, compression):
+            out.write(block)
+            if out.tell() > limit:
+                raise LimitError(
+                    f"{source.path}: expands to more than {limit:,} bytes; "
+                    "if that is intended, unpack it first"
+                )
 
+    return spool(source.path, unpack, mmap=source.mapped)
+
+
+def _unpacked_blocks(source: Source, compression: str) -> Iterator[bytes]:
+    damage: tuple[type[Exception], ...] = (OSError, zlib.error)
     try:
-        return spool(source.path, unpack, mmap=source.mapped)
+        if compression == "gzip":
+            with gzip.GzipFile(fileobj=_Stream(source)) as stream:
+                yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+        elif compression == "bzip2":
+            import bz2  # Late, since Python can be built without bz2 or lzma.
+
+            yield from _concatenated_streams(source, bz2.BZ2Decompressor)
+        else:
+            import lzma
+
+            damage = (lzma.LZMAError,)
+            yield from _concatenated_streams(source, lzma.LZMADecompressor)
     except EOFError as error:
-        raise TruncatedError("the gzip stream is cut short", path=source.path) from error
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise FormatError(f"the gzip stream is damaged: {error}", path=source.path) from error
+        raise TruncatedError(f"the {compression} stream is cut short", path=source.path) from error
+    except damage as error:
+        if getattr(error, "errno", None):  # The disk failed, not the data.
+            raise
+        problem = f"the {compression} stream is damaged: {error}"
+        raise FormatError(problem, path=source.path) from error
+
+
+def _concatenated_streams(source: Source, decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """`BZ2File` and `LZMAFile` take a damaged later stream for trailing junk, and drop the rest."""
+    file, data = _Stream(source), b""
+    while data or (data := file.read(_INPUT_BYTES)):
+        if not (data := data.lstrip(b"\0")):  # Padding between streams.
+            continue
+        stream = decompressor()
+        yield stream.decompress(data, _BLOCK_BYTES)
+        while not stream.eof:
+            data = file.read(_INPUT_BYTES) if stream.needs_input else b""
+            if stream.needs_input and not data:
+                raise EOFError
+            yield stream.decompress(data, _BLOCK_BYTES)
+        data = stream.unused_data
 
 
 class _Stream(io.RawIOBase):

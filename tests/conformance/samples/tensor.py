@@ -18,6 +18,9 @@ TEXTS = {
     "display": b"X is a sparse tensor of size 2 x 3 with 2 nonzeros\n1.0e+03 *\n(1,3) 5\n(2,1) 7\n",
     "export": b"sptensor\n2\n2 3\n2\n1 3 5\n2 1 7\n",
     "extended FROSTT": b"# extended FROSTT format\n2 2\n4 4\n1 3 5\n2 1 7\n",
+    "marked vector": (
+        b"%%MatrixMarket matrix coordinate real general\n% laymap: axes=1\n3 1 2\n1 1 5\n2 1 7\n"
+    ),
     "gzipped FROSTT": gzip.compress(b"1 2 3 5\n2 1 1 7\n", mtime=0),
 }
 
@@ -38,10 +41,10 @@ def open_as_if_large(path, **options):
         return tensor.open(path, cache=False, **options)
 
 
-def sample(name, content, **settings):
+def sample(name, content, filename="tensor", **settings):
     def build(folder, order):
-        (folder / "tensor").write_bytes(content)
-        return folder / "tensor"
+        (folder / filename).write_bytes(content)
+        return folder / filename
 
     def values(t):
         return {"shape": t.shape, "coords": t.coords, "values": t.values}
@@ -53,5 +56,6 @@ def sample(name, content, **settings):
 
 SAMPLES = [
     sample("binary", binary_bytes(), open=tensor.open),
+    sample("size line", b"3 4 2\n1 3 5\n2 1 7\n", "tensor.mtx", open=open_as_if_large),
     *(sample(name, text, open=open_as_if_large) for name, text in TEXTS.items()),
 ]

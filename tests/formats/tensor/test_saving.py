@@ -87,12 +87,78 @@ def test_zigzag_reverses_odd_rows(tmp_path):
     assert (tmp_path / "a").read_text().endswith("row 3\n0\n2\n4\n0 1\n2 2\n2 4\n0 3\n")
 
 
-def test_frostt_gets_a_header_only_when_the_indices_do_not_imply_the_shape(tmp_path):
-    path = tmp_path / "a.tns"
-    tensor.save(path, [[1], [2]], [5], (2, 3))
-    assert path.read_text() == "2 3 5.0\n"
-    tensor.save(path, [[1], [2]], [5], (2, 4))
-    assert path.read_text() == "# extended FROSTT format\n2 1\n2 4\n2 3 5.0\n"
+@pytest.mark.parametrize("storage", ["coordinate", "array"])
+@pytest.mark.parametrize("name", ["a.mtx", "a.ttx", "a"])
+@settings(max_examples=30)
+@given(tensors(unique=True))
+def test_renaming_never_changes_the_meaning(folder, name, storage, drawn):
+    coords, values, shape = drawn
+    cells = np.zeros(shape, values.dtype)
+    cells[tuple(coords)] = values
+    path = folder / name
+    tensor.save(path, *drawn, storage=storage)
+    for other in ("b.mtx", "b.ttx", "b.tns", "b.ttx.bak"):
+        path = path.replace(folder / other)
+        found = laymap.open(path).to_dense()
+        assert (found.shape, found.dtype, found.tobytes()) == (shape, cells.dtype, cells.tobytes())
+
+
+@settings(max_examples=60)
+@given(tensors(kinds=["f8"]))
+def test_frostt_is_only_entries_and_they_imply_the_shape(folder, drawn):
+    coords, values, shape = drawn
+    tensor.save(folder / "a.tns", *drawn)
+    table = np.loadtxt(folder / "a.tns", comments=None, delimiter=" ", ndmin=2)
+    assert tuple(table[:, :-1].max(axis=0)) == shape
+    added = len(table) - len(values)
+    assert added in (0, 1) and not table[:added, -1].any()
+    assert entries(table[added:, :-1].T - 1, table[added:, -1]) == entries(coords, values)
+    t = tensor.open((folder / "a.tns").replace(folder / "a.mtx"))
+    assert (t.shape, entries(t.coords, t.values)) == (shape, entries(coords, values))
+
+
+def test_only_our_own_spelling_of_the_corner_is_dropped(read):
+    assert read("2 4 0.0e-0\n2 3 5.0\n").values.tolist() == [5]
+    assert read("2 4 0.0\n2 3 5.0\n").values.tolist() == [0, 5]
+    assert read("2 4 0.0e-0\n3 1 5.0\n").shape == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options", "wanted"),
+    [
+        ("a.tns", (2, 3), {}, "2 3 5.0\n"),
+        ("a.tns", (2, 4), {}, "2 4 0.0e-0\n2 3 5.0\n"),
+        ("a.tns", (2, 3), {"to": "mlir"}, "# extended FROSTT format\n2 1\n2 3\n2 3 5.0\n"),
+        (
+            "a.ttx",
+            (2, 4),
+            {},
+            "%%MatrixMarket tensor coordinate real general\n"
+            "% laymap: index_base=1 field=integer\n2 4 1\n2 3 5\n",
+        ),
+        ("a.mtx", (2, 4), {}, "%%MatrixMarket matrix coordinate integer general\n2 4 1\n2 3 5\n"),
+    ],
+)
+def test_the_text_written(tmp_path, name, shape, options, wanted):
+    tensor.save(tmp_path / name, [[1], [2]], [5], shape, **options)
+    assert (tmp_path / name).read_text() == wanted
+
+
+@pytest.mark.parametrize("name", ["a.tns", "a.mtx", "a.ttx"])
+@pytest.mark.parametrize("shape", [(0,), (2, 0, 3)])
+def test_an_empty_axis_is_kept(tmp_path, name, shape):
+    tensor.save(tmp_path / name, [[]] * len(shape), [], shape)
+    assert tensor.open(tmp_path / name).shape == shape
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz", "a.mtx.bz2"])
+@pytest.mark.parametrize("storage", ["coordinate", "array"])
+@pytest.mark.parametrize("value", [0.1, -7, 2 + 3j])
+def test_scipy_reads_a_vector_as_a_column(tmp_path, name, storage, value):
+    tensor.save(tmp_path / name, [[1]], [value], (3,), storage=storage)
+    theirs = peer("scipy.sparse").coo_array(peer("scipy.io").mmread(tmp_path / name))
+    assert theirs.toarray().tolist() == [[0], [value], [0]]
+    assert tensor.open(tmp_path / name).to_dense().tolist() == [0, value, 0]
 
 
 @pytest.mark.parametrize("storage", ["compressed", "array"])

@@ -18,15 +18,6 @@ MATRIX = "%%MatrixMarket matrix {}\n".format
 DISPLAY = "X is a sparse tensor of size 2 x 3 with 1 nonzeros\n"
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, name="tensor", **options):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return tensor.open(tmp_path / name, **options)
-
-    return read
-
-
 def content(t):
     return t.shape, t.coords.T.tolist(), t.values.tolist()
 

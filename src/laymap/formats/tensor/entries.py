@@ -11,11 +11,16 @@ from numpy.typing import NDArray
 from laymap.errors import FormatError
 from laymap.formats.tensor.binary import Block, Entries, as_native, read_binary, write_binary
 from laymap.formats.tensor.coo import Coo, checked_shape, first_outside
-from laymap.layout import Rows
+from laymap.formats.tensor.spelling import integer_values, standard_exponents
+from laymap.layout import Rows, rows
 from laymap.storage import Source
 from laymap.storage.cache import derive
 
 REAL = np.dtype(np.float64)
+MATRIX_SUFFIXES = (".mtx", ".mm")
+MARKET_SUFFIXES = (".ttx", *MATRIX_SUFFIXES)
+TEXT_SUFFIXES = (*MARKET_SUFFIXES, ".tns")
+"""The suffixes that bear on how a text is read."""
 
 
 class ParseOptions(NamedTuple):
@@ -26,8 +31,14 @@ class ParseOptions(NamedTuple):
     array_order: str | None = None
     allow_extra: bool = False
     pointer_repair: bool = True
-    is_ttx: bool = False
-    """Whether the file is named as TACO names its own."""
+    size_line: bool | None = None
+    field: str | None = None
+    suffix: str = ""
+    """The file's suffix, if it is one of `TEXT_SUFFIXES`."""
+
+    @property
+    def is_named_market(self) -> bool:
+        return self.suffix in MARKET_SUFFIXES
 
     def with_surplus_rule(self, body: Rows) -> Rows:
         """Counted rows, with the caller's choice about a surplus."""
@@ -79,11 +90,22 @@ def entry_columns(order: int, dtype: np.dtype[Any] | None = REAL) -> np.dtype[np
     return structured
 
 
-def value_dtype(rows: Rows) -> np.dtype[Any]:
+def number_rows(
+    columns: np.dtype[np.void], count: int | None = None, *, comments: str, wrapped: bool = False
+) -> Rows:
+    """Declare rows of `entry_columns`, with every spelling of a value that files use."""
+    names = columns.names or ()
+    rewrite: Callable[[bytes], bytes] = standard_exponents
+    if "value" in names and columns["value"].kind in "iu":
+        rewrite = functools.partial(integer_values, has_indices="index" in names)
+    return rows(columns, count, comments=comments, wrapped=wrapped, rewrite=rewrite)
+
+
+def value_dtype(body: Rows) -> np.dtype[Any]:
     """The type of the values that rows of `entry_columns` give."""
-    if "value" not in (rows.columns.names or ()):
+    if "value" not in (body.columns.names or ()):
         return REAL
-    return np.dtype(np.complex128) if rows.columns["value"].shape else rows.columns["value"]
+    return np.dtype(np.complex128) if body.columns["value"].shape else body.columns["value"]
 
 
 def _values(columns: Sequence[NDArray[Any]], count: int) -> NDArray[Any]:
@@ -92,17 +114,17 @@ def _values(columns: Sequence[NDArray[Any]], count: int) -> NDArray[Any]:
     return columns[0] if columns else np.ones(count)
 
 
-def from_coordinate_rows(rows: Rows, shape: tuple[int, ...], base: int, **facts: Any) -> Entries:
+def from_coordinate_rows(body: Rows, shape: tuple[int, ...], base: int, **facts: Any) -> Entries:
     """Entries from rows of indices and a value."""
 
     def blocks() -> Iterator[Block]:
         done = 0
-        for columns in rows.column_blocks():
+        for columns in body.column_blocks():
             indices = [column - base if base else column for column in columns[: len(shape)]]
             outside = enumerate(map(first_outside, indices, shape))
             if invalid := [(row, axis) for axis, row in outside if row is not None]:
                 row, axis = min(invalid)
-                raise rows.error(
+                raise body.error(
                     done + row,
                     f"index {axis + 1} of {len(shape)} is out of bounds",
                     kind=OutOfBounds,
@@ -113,11 +135,11 @@ def from_coordinate_rows(rows: Rows, shape: tuple[int, ...], base: int, **facts:
             done += len(indices[0])
 
     facts = {**facts, "index_base": base}
-    return Entries(shape, rows.count or 0, value_dtype(rows), blocks(), facts)
+    return Entries(shape, body.count or 0, value_dtype(body), blocks(), facts)
 
 
 def from_value_rows(
-    rows: Rows,
+    body: Rows,
     shape: tuple[int, ...],
     locate: Callable[[NDArray[np.int64]], Sequence[NDArray[np.int64]]],
     **facts: Any,
@@ -126,18 +148,18 @@ def from_value_rows(
 
     def blocks() -> Iterator[Block]:
         done = 0
-        for columns in rows.column_blocks():
+        for columns in body.column_blocks():
             if count := len(columns[0]):
                 yield Block(locate(np.arange(done, done + count)), _values(columns, count))
                 done += count
 
-    return Entries(shape, rows.count or 0, value_dtype(rows), blocks(), facts)
+    return Entries(shape, body.count or 0, value_dtype(body), blocks(), facts)
 
 
-def from_dense_rows(rows: Rows, shape: tuple[int, ...], array_order: Any, **facts: Any) -> Entries:
+def from_dense_rows(body: Rows, shape: tuple[int, ...], array_order: Any, **facts: Any) -> Entries:
     """Entries from the values of every cell, in "C" or "F" order."""
     return from_value_rows(
-        rows,
+        body,
         shape,
         lambda positions: np.unravel_index(positions, shape, array_order),
         **facts,

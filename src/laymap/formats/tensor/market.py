@@ -1,15 +1,18 @@
 """Matrix Market: matrices, vectors, and the tensor extensions of Tensor Market and TACO."""
 
 import functools
+import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import attrs
 import numpy as np
 
 from laymap.errors import FormatError
 from laymap.formats.tensor import compressed
 from laymap.formats.tensor.binary import Block, Entries
+from laymap.formats.tensor.conventions import Conventions
 from laymap.formats.tensor.coo import checked_shape, slices
 from laymap.formats.tensor.entries import (
     ParseOptions,
@@ -18,17 +21,31 @@ from laymap.formats.tensor.entries import (
     from_dense_rows,
     from_value_rows,
     integers,
+    number_rows,
     spaced,
     spool_to_disk,
 )
 from laymap.formats.tensor.storages import STORAGES, Indices
-from laymap.layout import Rows, built, layout, line, rows, when
+from laymap.layout import (
+    Rows,
+    built,
+    decode,
+    given,
+    layout,
+    line,
+    line_number,
+    rows,
+    text_lines,
+    when,
+)
+from laymap.layout import resolve as resolve_layout
 from laymap.storage import Source
 
 POINTER = np.dtype([("RO", np.int64)])
 FIELDS: dict[str, np.dtype[Any] | None] = {
     "real": np.dtype(np.float64),
     "double": np.dtype(np.float64),
+    "float": np.dtype(np.float64),
     "integer": np.dtype(np.int64),
     "unsigned-integer": np.dtype(np.uint64),
     "complex": np.dtype(np.complex128),
@@ -52,10 +69,12 @@ class Banner(NamedTuple):
     symmetry: str = "general"
 
     @classmethod
-    def parse(cls, text: str) -> "Banner":
+    def parse(cls, text: str, field: str | None = None) -> "Banner":
+        """Read the banner, with `field`, if given, in place of its own."""
         mark, *words = text.lower().split()
         if mark.lstrip("%") != "matrixmarket" or len(words) != len(cls._fields):
             raise ValueError(text)
+        words[2] = field or words[2]
         for name, word, known in zip(cls._fields, words, _WORDS, strict=True):
             if word not in known:
                 raise FormatError(f"the {name} {word[:50]!r} is none of {', '.join(known)}")
@@ -70,16 +89,17 @@ class Banner(NamedTuple):
             raise FormatError("unsigned integers cannot be skew-symmetric")
         return banner
 
-    def show(self) -> str:
-        return spaced(["%%MatrixMarket", *self])
+    def show(self, conventions: Conventions) -> str:
+        shown = self._replace(field="real") if conventions.field else self
+        return "\n".join([spaced(["%%MatrixMarket", *shown]), *conventions.lines()])
 
     @property
     def is_compressed(self) -> bool:
         return self.storage in STORAGES
 
-    def taco_conventions(self, order: int, is_ttx: bool) -> bool:
+    def taco_conventions(self, order: int, is_marked_taco: bool) -> bool:
         """Whether indices start at 1 and arrays run by columns, as in all but Tensor Market."""
-        return self.object != "tensor" or order != 3 or is_ttx
+        return self.object != "tensor" or order != 3 or is_marked_taco
 
 
 class Size(NamedTuple):
@@ -131,6 +151,14 @@ def body_columns(banner: Banner, size: Size) -> np.dtype[np.void]:
     return entry_columns(indices, FIELDS[banner.field])
 
 
+def _banner_line(conventions: Conventions) -> Banner:
+    return line(
+        lambda text: Banner.parse(text, conventions.field),
+        lambda banner: banner.show(conventions),
+        expected="%%MatrixMarket object storage field symmetry",
+    )
+
+
 def _size_line(banner: Banner) -> Size:
     parse = functools.partial(Size.parse, banner)
     return line(parse, Size.show, comments="%", expected="a line of sizes")
@@ -143,14 +171,13 @@ def _body(banner: Banner, size: Size) -> Rows:
     elif count is None:
         count = math.prod(size.shape)
     wrapped = banner.storage == "array" and banner.field != "complex"
-    return rows(body_columns(banner, size), count, comments="%", wrapped=wrapped)
+    return number_rows(body_columns(banner, size), count, comments="%", wrapped=wrapped)
 
 
 @layout
 class Market:
-    banner: Banner = line(
-        Banner.parse, Banner.show, expected="%%MatrixMarket object storage field symmetry"
-    )
+    conventions: Conventions = given()
+    banner: Banner = built(_banner_line, conventions)
     size: Size = built(_size_line, banner)
     RO: Rows | None = when(
         banner.is_compressed, rows(POINTER, size.pointers, last=False, comments="%")
@@ -162,10 +189,15 @@ class Market:
             return (1,)
         if self.banner.storage != "coordinate":
             return (0,)
+        if self.conventions.index_base is not None:
+            return (self.conventions.index_base,)
         return (1, 0) if self._is_taco(options) else (0, 1)
 
     def _is_taco(self, options: ParseOptions) -> bool:
-        return self.banner.taco_conventions(len(self.size.shape), options.is_ttx)
+        # TACO's writer puts a lone % under the banner, and Tensor Market's does not.
+        comments = [comment for _, comment in itertools.islice(_comments(self.entries.source), 1)]
+        is_marked = options.suffix == ".ttx" or comments == ["%"]
+        return self.banner.taco_conventions(len(self.size.shape), is_marked)
 
     def read(self, options: ParseOptions, base: int) -> Entries:
         banner, shape = self.banner, self.size.shape
@@ -179,19 +211,81 @@ class Market:
             return compressed.read_entries(
                 storage, shape, self.RO, body, facts, may_repair=options.pointer_repair
             )
-        if banner.storage == "coordinate":
+        if banner.field == "pattern":
+            entries = _pattern(body, shape, base, facts, ignore_values=bool(options.field))
+        elif banner.storage == "coordinate":
             entries = from_coordinate_rows(body, shape, base, **facts)
         elif banner.symmetry == "general":
-            order = options.array_order or ("F" if self._is_taco(options) else "C")
-            entries = from_dense_rows(body, shape, order, **facts)
+            usual = self.conventions.array_order or ("F" if self._is_taco(options) else "C")
+            entries = from_dense_rows(body, shape, options.array_order or usual, **facts)
         else:
             below = int(banner.symmetry == "skew-symmetric")
-            entries = from_value_rows(
-                body, shape, functools.partial(_triangle, shape[0], below), **facts
-            )
-        if banner.symmetry == "general":
-            return entries
-        return _mirrored(entries, _MIRRORS[banner.symmetry], body.source)
+            locate = functools.partial(_triangle, shape[0], below)
+            entries = from_value_rows(body, shape, locate, **facts)
+        if entries.dtype.kind in "iu":
+            entries = entries._replace(blocks=_hinting_at_field(entries.blocks))
+        if banner.symmetry != "general":
+            entries = _mirrored(entries, _MIRRORS[banner.symmetry], body.source)
+        if self.conventions.axes == 1 and shape[1:] == (1,):
+            blocks = (Block(block.indices[:1], block.values) for block in entries.blocks)
+            return entries._replace(shape=shape[:1], blocks=blocks)
+        return entries
+
+
+def resolve(source: Source, options: ParseOptions) -> Market:
+    """Read the header, with the conventions that a comment or the caller states."""
+    conventions = Conventions()
+    for offset, comment in _comments(source):
+        try:
+            conventions = Conventions.parse(comment) or conventions
+        except FormatError as error:
+            error.path, error.line = source.path, line_number(source, offset)
+            raise
+    conventions = conventions._replace(field=options.field or conventions.field)
+    return resolve_layout(Market, source, conventions=conventions)
+
+
+def _comments(source: Source) -> Iterator[tuple[int, str]]:
+    """The lines between the banner and the size line, with their offsets."""
+    lines = itertools.islice(text_lines(source), 1, None)
+    stripped = ((offset, decode(data.strip())) for offset, data in lines)
+    return itertools.takewhile(lambda item: item[1].startswith("%"), stripped)
+
+
+def _pattern(
+    body: Rows, shape: tuple[int, ...], base: int, facts: dict[str, Any], *, ignore_values: bool
+) -> Entries:
+    """Some patterns have values. scipy ignores them and CHOLMOD keeps them, so only 1 is safe."""
+    _, first = next(text_lines(body.source, body.start, body.stop, body.comments), (0, b""))
+    if ignore_values or len(first.split()) != len(shape) + 1:
+        body = attrs.evolve(body, extra_columns=ignore_values)
+        return from_coordinate_rows(body, shape, base, **facts)
+    body = attrs.evolve(body, columns=entry_columns(len(shape)))
+    entries = from_coordinate_rows(body, shape, base, **facts)
+
+    def blocks() -> Iterator[Block]:
+        done = 0
+        for block in entries.blocks:
+            if (others := np.flatnonzero(block.values != 1)).size:
+                raise body.error(
+                    done + int(others[0]),
+                    "the banner says pattern, but this entry has a value other than 1",
+                    hint='field="real" keeps the values, and field="pattern" gives ones',
+                )
+            yield block
+            done += len(block.values)
+
+    return entries._replace(blocks=blocks())
+
+
+def _hinting_at_field(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Point at the banner when a row of an integer file does not parse."""
+    try:
+        yield from blocks
+    except FormatError as error:
+        if not error.problem and not error.hint:
+            error.hint = 'the banner says that values are integers; if not, pass field="real"'
+        raise
 
 
 def _triangle(n: int, below: int, positions: Indices) -> list[Indices]:

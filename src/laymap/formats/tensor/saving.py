@@ -12,30 +12,35 @@ from numpy.typing import ArrayLike, NDArray
 from laymap.errors import FormatError
 from laymap.formats.tensor import frostt
 from laymap.formats.tensor.binary import Entries, write_binary
+from laymap.formats.tensor.conventions import Conventions
 from laymap.formats.tensor.coo import Coo, checked_shape, slices
-from laymap.formats.tensor.entries import entry_columns
+from laymap.formats.tensor.entries import MATRIX_SUFFIXES, TEXT_SUFFIXES, entry_columns
 from laymap.formats.tensor.market import POINTER, Banner, Market, Size, body_columns
 from laymap.formats.tensor.storages import STORAGES, Indices
 from laymap.layout import Rows, write
 from laymap.layout.columns import table_of
 from laymap.storage import StrPath, atomic_write
 
-FORMS = ("market", "frostt", "safetensors")
+FORMS = ("market", "frostt", "mlir", "safetensors")
 
 _FORM_OF_SUFFIX = {".tns": "frostt", ".safetensors": "safetensors"}
 _FOREIGN_SUFFIXES = (".npy", ".npz", ".pt", ".mat", ".h5", ".csv", ".json", ".parquet")
+_COMPRESSIONS = (".gz", ".bz2", ".xz")
+_FOREIGN_COMPRESSIONS = (".zst", ".lz4", ".zip", ".7z", ".tar", ".tgz")
 _FIELDS = {"f": "real", "i": "integer", "u": "unsigned-integer", "c": "complex"}
 _WIDENED = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
 
 
 def suffix_of(path: StrPath) -> str:
-    """The suffix that tells a form, below any ".gz"."""
-    return os.path.splitext(os.fspath(path).lower().removesuffix(".gz"))[1]
+    """The suffix that tells a form, below that of any compression."""
+    stem, suffix = os.path.splitext(os.fspath(path).lower())
+    return os.path.splitext(stem)[1] if suffix in _COMPRESSIONS else suffix
 
 
-def is_ttx(path: StrPath, resolved: str) -> bool:
-    """Whether a file, or the link to it, is named as TACO's are."""
-    return ".ttx" in (suffix_of(path), suffix_of(resolved))
+def text_suffix(path: StrPath, resolved: str) -> str:
+    """Which of the `TEXT_SUFFIXES` a file, or the link to it, has; the first wins."""
+    suffixes = suffix_of(path), suffix_of(resolved)
+    return next((suffix for suffix in TEXT_SUFFIXES if suffix in suffixes), "")
 
 
 def save(
@@ -49,17 +54,32 @@ def save(
     orientation: str | None = None,
     sum_duplicates: bool = False,
 ) -> None:
-    """Write `values` at `coords`, which has a row for each axis and counts from 0.
+    """Write a sparse tensor atomically, with exact values.
 
-    `to` is "market", "frostt" or "safetensors"; by default the suffix tells, and any other than
-    .tns and .safetensors means "market". That form has a `storage`, "coordinate" by default, and
-    compressed ones have an `orientation`. Text is compressed if the name ends in .gz.
+    Args:
+        path: The file to write. Text is compressed if the name ends in .gz, .bz2 or .xz.
+        coords: The indices, with a row for each axis, counted from 0.
+        values: One value for each column of `coords`.
+        shape: The length of each axis.
+        to: "market", "frostt", "mlir" or "safetensors". By default .tns means "frostt",
+            .safetensors means "safetensors", and any other suffix means "market".
+        storage: For "market": "coordinate" (the default), "array" or a compressed storage.
+        orientation: For a compressed storage, how its entries are grouped.
+        sum_duplicates: Sort the entries, and add up those with equal indices.
+
+    Raises:
+        FormatError: An index is out of bounds, or the form cannot hold the entries exactly.
+        LimitError: A dense array or a pointer array would be too large.
+        ValueError: The options or the suffix name no form that can be written.
+
+    Example:
+        `tensor.save("a.tns", [[0, 1], [2, 0]], [5.0, 7.0], shape=(2, 3))`
     """
     name = os.fspath(path)
     storage, orientation = storage and storage.lower(), orientation and orientation.lower()
     form = _form(name, to, storage or orientation)
-    is_gzip = name.lower().endswith(".gz")
-    if form == "safetensors" and is_gzip:
+    compression = os.path.splitext(name.lower())[1]
+    if form == "safetensors" and compression in _COMPRESSIONS:
         raise ValueError("a safetensors file cannot be compressed, since it is made to be mapped")
     try:
         coo = _coo(name, np.asarray(coords), np.asarray(values), shape).checked()
@@ -69,10 +89,10 @@ def save(
             with atomic_write(path) as out:
                 write_binary(out, Entries.of(coo))
             return
-        text = _frostt(coo) if form == "frostt" else _market(coo, storage, orientation)
+        text = _market(coo, storage, orientation) if form == "market" else _frostt(coo, form)
         with (
             atomic_write(path) as file,
-            _gzip(file) if is_gzip else contextlib.nullcontext(file) as out,
+            _compressing(file, compression) as out,
         ):
             write(out, text, name)
     except FormatError as error:
@@ -81,6 +101,8 @@ def save(
 
 
 def _form(name: str, to: str | None, storage: str | None) -> str:
+    if suffix_of(name) in _FOREIGN_COMPRESSIONS:
+        raise ValueError(f"cannot write {suffix_of(name)}; use {', '.join(_COMPRESSIONS)} or none")
     if not to and suffix_of(name) in _FOREIGN_SUFFIXES:
         raise ValueError(
             f"a tensor cannot be written as {suffix_of(name)}; use .safetensors, .tns or .mtx"
@@ -95,10 +117,21 @@ def _form(name: str, to: str | None, storage: str | None) -> str:
     return form
 
 
-def _gzip(file: BinaryIO) -> BinaryIO:
-    import gzip
+def _compressing(file: BinaryIO, suffix: str) -> contextlib.AbstractContextManager[Any]:
+    # Imported late, since Python can be built without these.
+    if suffix == ".gz":
+        import gzip
 
-    return cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
+        return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    if suffix == ".bz2":
+        import bz2
+
+        return bz2.BZ2File(file, "wb")
+    if suffix == ".xz":
+        import lzma
+
+        return lzma.LZMAFile(file, "wb")
+    return contextlib.nullcontext(file)
 
 
 def _coo(name: str, coords: NDArray[Any], values: NDArray[Any], shape: Sequence[int]) -> Coo:
@@ -130,7 +163,7 @@ def _rows_to_write(
     return cast(Rows, blocks())
 
 
-def _frostt(coo: Coo) -> frostt.Plain | frostt.Extended:
+def _frostt(coo: Coo, form: str) -> frostt.Plain | frostt.Extended:
     order, nnz = coo.coords.shape
     if not all(_fit_float64(coo.values[part]) for part in slices(nnz)):
         raise FormatError(
@@ -138,9 +171,10 @@ def _frostt(coo: Coo) -> frostt.Plain | frostt.Extended:
             hint="write Matrix Market or safetensors",
         )
     entries = _rows_to_write(entry_columns(order), list(coo.coords), coo.values, base=1)
-    if nnz and tuple((coo.coords.max(axis=1) + 1).tolist()) == coo.shape:
-        return frostt.Plain(order, entries)
-    return frostt.Extended((order, nnz), coo.shape, entries)
+    if form == "mlir" or 0 in coo.shape:  # An empty axis has no corner.
+        return frostt.Extended((order, nnz), coo.shape, entries)
+    is_implied = nnz and tuple((coo.coords.max(axis=1) + 1).tolist()) == coo.shape
+    return frostt.Plain(order, frostt.COMMENTS, None if is_implied else coo.shape, entries)
 
 
 def _fit_float64(values: NDArray[Any]) -> bool:
@@ -153,8 +187,8 @@ def _fit_float64(values: NDArray[Any]) -> bool:
 def _market(coo: Coo, storage: str | None, orientation: str | None) -> Market:
     storage = storage or "coordinate"
     order, nnz = coo.coords.shape
-    ttx = is_ttx(coo.name, os.path.realpath(coo.name))
-    kind = "tensor" if ttx else {1: "vector", 2: "matrix"}.get(order, "tensor")
+    suffix = text_suffix(coo.name, os.path.realpath(coo.name))
+    kind = "tensor" if suffix == ".ttx" else {1: "vector", 2: "matrix"}.get(order, "tensor")
     banner = Banner(kind, storage, _FIELDS[coo.values.dtype.kind])
     if storage in STORAGES:
         return _compressed(coo, banner, orientation or next(iter(STORAGES[storage])))
@@ -164,16 +198,25 @@ def _market(coo: Coo, storage: str | None, orientation: str | None) -> Market:
         )
     if orientation:
         raise ValueError(f"the storage {storage} has no orientation")
-    is_taco = banner.taco_conventions(order, ttx)
+    is_taco = banner.taco_conventions(order, suffix == ".ttx")
+    base, array_order = (1, "F") if is_taco else (0, "C")
+    shape, indices, conventions = coo.shape, list(coo.coords), Conventions()
+    if kind == "tensor":
+        conventions = Conventions(
+            index_base=base if storage == "coordinate" else None,
+            array_order=array_order if storage == "array" else None,
+            field=banner.field if is_taco and coo.values.dtype.kind in "iu" else None,
+        )
+    elif kind == "vector" and suffix in MATRIX_SUFFIXES:
+        banner, conventions = banner._replace(object="matrix"), Conventions(axes=1)
+        shape, indices = (*shape, 1), [*indices, np.broadcast_to(np.int64(0), nnz)]
     if storage == "array":
-        size = Size(coo.shape)
-        cells = coo.dense(sum_duplicates=False).ravel("F" if is_taco else "C")
-        return Market(banner, size, None, _rows_to_write(body_columns(banner, size), [], cells))
-    size = Size(coo.shape, nnz)
-    body = _rows_to_write(
-        body_columns(banner, size), list(coo.coords), coo.values, base=int(is_taco)
-    )
-    return Market(banner, size, None, body)
+        size, indices = Size(shape), []
+        values = coo.dense(sum_duplicates=False).ravel("F" if is_taco else "C")
+    else:
+        size, values = Size(shape, nnz), coo.values
+    body = _rows_to_write(body_columns(banner, size), indices, values, base)
+    return Market(conventions, banner, size, None, body)
 
 
 def _compressed(coo: Coo, banner: Banner, orientation: str) -> Market:
@@ -185,4 +228,4 @@ def _compressed(coo: Coo, banner: Banner, orientation: str) -> Market:
     pointers, stored, values = known[orientation].compress(coo.canonical(sum_duplicates=False))
     size = Size(coo.shape, len(values), orientation, len(pointers))
     body = _rows_to_write(body_columns(banner, size), stored, values)
-    return Market(banner, size, cast(Rows, pointers.astype(POINTER)), body)
+    return Market(Conventions(), banner, size, cast(Rows, pointers.astype(POINTER)), body)

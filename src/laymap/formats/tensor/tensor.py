@@ -20,14 +20,15 @@ from laymap.formats.tensor.binary import (
 )
 from laymap.formats.tensor.coo import MAX_DENSE_BYTES, Coo, checked_shape
 from laymap.formats.tensor.entries import ParseOptions
+from laymap.formats.tensor.market import FIELDS
 from laymap.formats.tensor.parsing import parse, resolve_text
-from laymap.formats.tensor.saving import is_ttx, save
+from laymap.formats.tensor.saving import save, text_suffix
 from laymap.layout import Extent, Opened, byte_map
 from laymap.storage import File, Source, StrPath, Versioned
 from laymap.storage.cache import CacheOption, derive, pinned
-from laymap.storage.scratch import GZIP_MAGIC, MAX_GZIP_RATIO, decompressed
+from laymap.storage.scratch import MAX_EXPANSION, compression_of, decompressed
 
-_CACHE_KIND = "tensor-1"
+_CACHE_KIND = "tensor-2"
 
 
 class Tensor(Opened):
@@ -64,7 +65,7 @@ class Tensor(Opened):
         orientation: str | None = None,
         sum_duplicates: bool = False,
     ) -> None:
-        """Write the tensor, with the options of `tensor.save`."""
+        """Write the tensor; the arguments and errors are those of `tensor.save`."""
         options: dict[str, Any] = {"to": to, "storage": storage, "orientation": orientation}
         save(path, self.coords, self.values, self.shape, sum_duplicates=sum_duplicates, **options)
 
@@ -124,7 +125,8 @@ class ParsedTensor(Tensor):
 
     def byte_map(self) -> list[Extent]:
         source = _source_of(self._text, self._reopen.keywords["mmap"])
-        rows = byte_map(source if source.read(0, 2) == GZIP_MAGIC else resolve_text(source))
+        is_compressed = compression_of(source.read(0, 8))
+        rows = byte_map(source if is_compressed else resolve_text(source, self._reopen.args[1]))
         return rows + super().byte_map() if self._parts[0].source.stamp.regular else rows
 
     def _origin(self) -> dict[str, Any]:
@@ -161,24 +163,51 @@ def open(
     shape: Sequence[int] | None = None,
     index_base: int | None = None,
     array_order: str | None = None,
+    size_line: bool | None = None,
+    field: str | None = None,
     allow_extra: bool = False,
     pointer_repair: bool = True,
     cache: CacheOption = None,
 ) -> Tensor:
-    """Open Matrix Market, FROSTT or Tensor Toolbox text, gzipped or not, or the binary form.
+    """Open a sparse tensor: Matrix Market, FROSTT or Tensor Toolbox text, or the binary form.
 
-    `shape`, `index_base` (0 or 1) and `array_order` ("C" or "F") settle what a file leaves open.
-    `allow_extra` passes over entries beyond the stated count. `pointer_repair=False` refuses
-    shifted pointers even where the key order proves the right ones.
+    Text is parsed once into the cache and mapped from there. It may be compressed with gzip,
+    bzip2 or xz.
+
+    Args:
+        path: The file to open.
+        mmap: False reads the arrays into memory instead of mapping them.
+        writable: True gives copy-on-write arrays; the file never changes.
+        shape: The shape of a bare FROSTT file. Any other file must agree with it.
+        index_base: 0 or 1, in place of the base that the file states or implies.
+        array_order: "C" or "F", the order of a dense file's values.
+        size_line: Whether the first of some bare lines of numbers holds the sizes and the count.
+        field: The type of the values, in place of the one in a Matrix Market banner.
+        allow_extra: Ignore entries beyond the stated count.
+        pointer_repair: False refuses shifted pointers even where the right ones are certain.
+        cache: The cache folder, or False to parse into a temporary file each time.
+
+    Returns:
+        The entries in file order, with indices counted from 0.
+
+    Raises:
+        FormatError: The file is invalid, or is ambiguous without one of the options.
+        LimitError: The file passes a stated limit, or there is no room to parse it.
+
+    Example:
+        `matrix = tensor.open("a.mtx.gz").to_scipy()`
     """
+    if field is not None and field not in FIELDS:
+        raise FormatError(f"field is one of {', '.join(FIELDS)}", path=path)
     if index_base not in (None, 0, 1) or array_order not in (None, "C", "F"):
         raise FormatError('index_base is 0 or 1, and array_order is "C" or "F"', path=path)
     stated = None if shape is None else checked_shape(tuple(map(operator.index, shape)))
     file = path if isinstance(path, Source) else File(path)
     if isinstance(file, File) and not file.stamp.regular:
         file = Source.of(file, writable=writable)
+    suffix = text_suffix(path, file.path)
     options = ParseOptions(
-        stated, index_base, array_order, allow_extra, pointer_repair, is_ttx(path, file.path)
+        stated, index_base, array_order, allow_extra, pointer_repair, size_line, field, suffix
     )
     tensor = _open(file, options, mmap=mmap, writable=writable, cache=pinned(cache))
     if stated and stated != tensor.shape:
@@ -198,8 +227,8 @@ def _open(
     reopen = functools.partial(_open, text.path, options, mmap=mmap, writable=writable, cache=cache)
     size = text.stamp.size
     head = text.read(0, min(size, 8))
-    is_gzip = head.startswith(GZIP_MAGIC)
-    if is_safetensors(head) and not is_gzip:
+    is_compressed = compression_of(head)
+    if is_safetensors(head) and not is_compressed:
         return Tensor(reopen, read_binary(_source_of(text, mmap, writable)))
 
     def build(out: BinaryIO) -> None:
@@ -210,7 +239,7 @@ def _open(
         [text],
         build,
         options=options,
-        work=size * MAX_GZIP_RATIO if is_gzip else size,
+        work=size * MAX_EXPANSION if is_compressed else size,
         cache=cache,
         mmap=mmap,
         writable=writable,

@@ -1,9 +1,10 @@
-"""The MATLAB Tensor Toolbox: its export files, shared with pyttb, and its display."""
+"""The MATLAB Tensor Toolbox: its export files, shared with pyttb and GenTen, and its display."""
 
 import functools
 import math
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from laymap.errors import FormatError
 from laymap.formats.tensor.binary import Entries
@@ -15,56 +16,74 @@ from laymap.formats.tensor.entries import (
     from_dense_rows,
     integers,
     natural,
+    number_rows,
     shape_parser,
 )
 from laymap.layout import Rows, built, layout, line, rows, when
 
+T = TypeVar("T")
+
 EXPORT_KINDS = ("sptensor", "tensor", "matrix", "ktensor")
+EXPORT_COMMENTS = "/"
+"""GenTen starts a comment with `//`."""
 DISPLAY_PHRASE = "sparse tensor of size"
 
+_BASE_KEYWORDS = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 _PROMPT = ">"
 _PUNCTUATION = bytes.maketrans(b"(,)", b"   ")
 
 
-def _kind(text: str) -> str:
-    if text.lower() == "ktensor":
-        raise FormatError("a ktensor is a factorisation, and has no entries")
-    if text.lower() not in EXPORT_KINDS:
-        raise ValueError(text)
-    return text.lower()
+class Kind(NamedTuple):
+    """The first line of an export, to which GenTen may add the index base."""
+
+    name: str
+    index_base: int | None
+
+    @classmethod
+    def parse(cls, text: str) -> "Kind":
+        name, *words = text.lower().split()
+        if name == "ktensor":
+            raise FormatError("a ktensor is a factorisation, and has no entries")
+        base = _BASE_KEYWORDS.get(" ".join(words))
+        if name not in EXPORT_KINDS or (words and base is None):
+            raise ValueError(text)
+        return cls(name, base)
+
+
+def _export_line(parse: Callable[[str], T], expected: str) -> T:
+    return line(parse, comments=EXPORT_COMMENTS, expected=expected)
 
 
 def _shape_line(order: int) -> tuple[int, ...]:
-    return line(shape_parser(order), expected="the axis lengths")
+    return _export_line(shape_parser(order), "the axis lengths")
 
 
 def _exported(shape: tuple[int, ...], nnz: int | None) -> Rows:
-    if nnz is None:
-        return rows(entry_columns(0), math.prod(shape), wrapped=True)
-    return rows(entry_columns(len(shape)), nnz)
+    order, count = (0, math.prod(shape)) if nnz is None else (len(shape), nnz)
+    return number_rows(entry_columns(order), count, comments=EXPORT_COMMENTS, wrapped=not order)
 
 
 @layout
 class Export:
-    kind: str = line(_kind, expected="sptensor, tensor or matrix")
-    order: int = line(natural, expected="the number of axes")
+    kind: Kind = _export_line(Kind.parse, "sptensor, tensor or matrix")
+    order: int = _export_line(natural, "the number of axes")
     shape: tuple[int, ...] = built(_shape_line, order)
-    nnz: int | None = when(kind == "sptensor", line(natural, expected="the number of entries"))
+    nnz: int | None = when(kind.name == "sptensor", _export_line(natural, "the number of entries"))
     entries: Rows = built(_exported, shape, nnz)
 
     def bases(self, options: ParseOptions) -> tuple[int, ...]:
-        return (1,)
+        return (1, 0) if self.kind.index_base is None else (self.kind.index_base,)
 
     def read(self, options: ParseOptions, base: int) -> Entries:
         body = options.with_surplus_rule(self.entries)
-        text = f"Tensor Toolbox {self.kind}"
-        if self.kind == "sptensor":
+        text = f"Tensor Toolbox {self.kind.name}"
+        if self.kind.name == "sptensor":
             return from_coordinate_rows(body, self.shape, base, text=text)
-        if self.kind == "matrix" and not options.array_order:
+        if self.kind.name == "matrix" and not options.array_order:
             raise FormatError(
                 "the file does not say in which order its values run",
                 path=body.source.path,
-                hint='pass array_order="F" if MATLAB wrote it, or "C" if pyttb did',
+                hint='pass array_order="F" if MATLAB wrote it, or "C" if pyttb or GenTen did',
             )
         return from_dense_rows(body, self.shape, options.array_order or "F", text=text)
 
