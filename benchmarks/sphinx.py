@@ -40,10 +40,10 @@ import numpy as np
 from benchmarks.harness import status_bytes
 from laymap.formats import sphinx
 
-places = np.random.default_rng(0).random(100)
+fractions = np.random.default_rng(0).random(100)
 before, start = status_bytes(), time.perf_counter()
 model = sphinx.open_model(sys.argv[1], mmap=sys.argv[2] == "True")
-senones = (places * model.mdef.n_sen).astype(int)
+senones = (fractions * model.mdef.n_sen).astype(int)
 total = float(model.weights[senones].sum())
 for stream in (*model.means, *model.variances):
     stream = np.asarray(stream)

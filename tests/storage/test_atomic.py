@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from laymap.storage import AtomicFile, Source, atomic_write, publish_folder
+from laymap.storage import AtomicFile, Source, atomic_write
 from laymap.storage.atomic import commit_with_sidecar, name_beside, write_new
 from laymap.storage.locks import locked
 
@@ -114,22 +114,7 @@ def test_an_exception_publishes_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt), atomic_write(tmp_path / "file") as file:
         file.write(b"new")
         raise KeyboardInterrupt
-    with pytest.raises(KeyboardInterrupt), publish_folder(tmp_path / "folder", ["file"]) as draft:
-        put(f"{draft}/file", b"new")
-        raise KeyboardInterrupt
     assert os.listdir(tmp_path) == ["file"] and (tmp_path / "file").read_bytes() == b"old"
-
-
-def test_a_replaced_folder_keeps_what_is_not_the_writers(tmp_path):
-    (tmp_path / "model/notes").mkdir(parents=True)
-    for name in ("means", "stale", "notes/stale"):
-        put(tmp_path / "model" / name, b"old")
-    with publish_folder(tmp_path / "model", ["means", "stale"]) as draft:
-        put(f"{draft}/means", b"new")
-    found = {
-        str(p.relative_to(tmp_path)): p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()
-    }
-    assert found == {"model/means": b"new", "model/notes/stale": b"old"}
 
 
 def test_a_full_disk_keeps_the_old_set_and_leaves_no_litter(tmp_path):
@@ -149,31 +134,3 @@ for size in (6000, 5_000_000):
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.split() == ["[b'old']"] * 2 and sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
-
-
-@pytest.mark.parametrize("had_model", [True, False])
-def test_whoever_works_in_the_folder_loses_nothing(tmp_path, monkeypatch, had_model):
-    (tmp_path / "run/logs").mkdir(parents=True)
-    if had_model:
-        put(tmp_path / "run/mdef", b"old")
-    monkeypatch.chdir(tmp_path / "run/logs")
-    before = (tmp_path / "run").stat()
-    with publish_folder("..", ["mdef"]) as draft:
-        put(f"{draft}/mdef", b"new")
-        put("../late", b"")
-    put("after", b"")
-    found = sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*"))
-    assert found == ["run", "run/late", "run/logs", "run/logs/after", "run/mdef"]
-    assert os.path.samestat(before, (tmp_path / "run").stat()) != had_model
-
-
-def test_the_next_save_clears_up_after_a_killed_one(tmp_path):
-    leftover = tmp_path / ".model.0123456789ab.tmp"
-    (leftover / "logs").mkdir(parents=True)
-    (tmp_path / "model").mkdir()
-    for folder in (leftover, tmp_path / "model"):
-        put(folder / "mdef", b"old")
-    with publish_folder(tmp_path / "model", ["mdef"]) as draft:
-        put(f"{draft}/mdef", b"new")
-    assert os.listdir(tmp_path) == ["model"]
-    assert sorted(os.listdir(tmp_path / "model")) == ["logs", "mdef"]

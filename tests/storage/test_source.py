@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import laymap
-from laymap.storage import Source, atomic_write, open_together, publish_folder, scratch
+from laymap.storage import Source, atomic_write, atomic_write_folder, open_folder, scratch
 from laymap.storage.memory import available_memory
 from tests.conformance.samples.own_layout import Embeddings, build
 from tests.formats.recordio.files import numbered, payloads_of, write
@@ -68,8 +68,8 @@ def test_a_folder_swapped_under_readers_never_mixes_versions(tmp_path, swap):
     def keep_swapping():
         for version in range(1, 60):
             if swap == "folder":
-                with publish_folder(tmp_path / "model", "abc") as draft:
-                    fill(draft, version)
+                with atomic_write_folder(tmp_path / "model", "abc") as staging:
+                    fill(staging, version)
             else:
                 (tmp_path / str(version)).mkdir()
                 fill(tmp_path / str(version), version)
@@ -78,7 +78,7 @@ def test_a_folder_swapped_under_readers_never_mixes_versions(tmp_path, swap):
 
     def keep_reading():
         while writer.is_alive():
-            _, sources = open_together(tmp_path / "model", "abc")
+            _, sources = open_folder(tmp_path / "model", "abc")
             seen.append([sources[name].read(0, 9) if name in sources else None for name in "abc"])
 
     (tmp_path / "0").mkdir()

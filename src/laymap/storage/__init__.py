@@ -2,7 +2,7 @@
 
 from laymap.storage.atomic import AtomicFile, atomic_write, require_writable
 from laymap.storage.file import File, Stamp, StrPath, Versioned
-from laymap.storage.folders import publish_folder
+from laymap.storage.folders import atomic_write_folder, open_folder
 from laymap.storage.source import Bytes, Source, open_together
 
 __all__ = [
@@ -14,7 +14,8 @@ __all__ = [
     "StrPath",
     "Versioned",
     "atomic_write",
+    "atomic_write_folder",
+    "open_folder",
     "open_together",
-    "publish_folder",
     "require_writable",
 ]

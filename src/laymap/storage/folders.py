@@ -1,132 +1,199 @@
-"""Replacing some files of a folder together, so that no reader gets a mix of versions."""
+"""Replacing a set of files in a folder atomically, and opening one version of such a set.
+
+The set is written to a staging folder. Where there is no target yet, that is renamed into place.
+An existing folder is never swapped, since it holds other things and programs work in it. Instead:
+
+1. The staging folder is renamed to the journal, inside the target.
+2. The set's first file, without which no reader accepts the folder, is removed. This commits.
+3. The journal's files are renamed into the target, the first file last.
+
+A process killed before step 2 leaves the old set. After it, whoever next opens or writes the
+folder finishes step 3.
+"""
 
 import contextlib
 import errno
 import os
 import re
-import sys
+import shutil
+import time
 from collections.abc import Iterator, Sequence
 
-from laymap.storage.atomic import copy_permissions, name_beside, sync_folder
-from laymap.storage.file import StrPath
-from laymap.storage.locks import locked
+from laymap.errors import LaymapError
+from laymap.storage.atomic import copy_permissions, name_beside, require_writable, sync_folder
+from laymap.storage.file import Stamp, StrPath
+from laymap.storage.locks import hidden_stem, locked
+from laymap.storage.source import PINNING_ATTEMPTS, Source, open_together
+
+_STAGING = "laymap-staging"
+_JOURNAL = ".laymap-journal"
+_TOMBSTONE = ".remove-"
+"""In the journal, the prefix of an empty file that stands for one which the new set lacks."""
+_RETRY_SECONDS = 0.02
 
 
 @contextlib.contextmanager
-def publish_folder(path: StrPath, names: Sequence[str]) -> Iterator[str]:
-    """Give an empty folder to fill with files, which then appear in `path` together.
+def atomic_write_folder(path: StrPath, names: Sequence[str]) -> Iterator[str]:
+    """Give an empty staging folder, whose files appear in `path` together when the block ends.
 
-    Old files of `names` go even if the block writes none of that name; all else stays. The first
-    of `names` is the one without which readers take the folder for incomplete.
+    Args:
+        path: The target folder, which need not exist.
+        names: The files of the set. The block must write the first. Old ones are replaced, or
+            removed if the block writes none of that name; a link is replaced, not followed. Any
+            other file that the block writes is added only if the target lacks it.
+
+    Raises:
+        OSError: `path` is no folder, or `open(file, "wb")` would refuse an old file of the set.
     """
-    if not os.fspath(path):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), "")
     target = os.path.realpath(path)
+    if not os.fspath(path):
+        raise _os_error(errno.ENOENT, path)
     if os.path.exists(target) and not os.path.isdir(target):
-        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), os.fspath(path))
-    parent = os.path.dirname(target)
-    os.makedirs(parent, exist_ok=True)
-    # Swapping the folder is the only way to replace a whole set in one step, but it strands
-    # whoever works in it. So a first set goes in place, as does any where swapping cannot work.
-    in_place = os.path.isdir(target) and (
-        not os.path.lexists(os.path.join(target, names[0]))
-        or os.path.ismount(target)
-        or not os.access(parent, os.W_OK)
+        raise _os_error(errno.ENOTDIR, path)
+    for old in (os.path.join(path, name) for name in names):
+        if os.path.isdir(old):
+            raise _os_error(errno.EISDIR, old)
+        require_writable(old)
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    anchor = os.path.join(target, _STAGING) if os.path.isdir(target) else target
+    with _staging_folder(anchor, path) as staging:
+        yield staging
+        if os.path.isdir(target):
+            _commit(staging, target, names)
+        else:
+            sync_folder(staging)
+            os.rename(staging, target)
+            sync_folder(os.path.dirname(target))
+
+
+def open_folder(
+    path: StrPath, names: Sequence[str], *, mmap: bool = True, writable: bool = False
+) -> tuple[str, dict[str, Source]]:
+    """Open those of `names` that a folder holds, all from one `atomic_write_folder`.
+
+    Returns:
+        The resolved folder, and the files by name.
+
+    Raises:
+        LaymapError: A write was interrupted, and this process may not finish it.
+    """
+    for _ in range(PINNING_ATTEMPTS):
+        folder, sources = open_together(path, names, mmap=mmap, writable=writable)
+        first = os.path.join(folder, names[0])
+        if names[0] in sources:
+            # No other file changes while the first one is there.
+            with contextlib.suppress(FileNotFoundError):
+                if Stamp.of(first) == sources[names[0]].stamp:
+                    return folder, sources
+        elif not _is_committed(folder, names):
+            if not os.path.isfile(first):
+                return folder, sources
+        elif os.access(folder, os.W_OK):
+            with locked(os.path.join(folder, _JOURNAL)):  # Waits for a writer that is alive.
+                _replay(folder, names)
+        else:
+            time.sleep(_RETRY_SECONDS)
+    raise LaymapError(
+        f"{os.fspath(path)}: a save is under way or was interrupted; "
+        "opening the folder with permission to write it finishes that save"
     )
-    anchor = os.path.join(target, names[0]) if in_place else target
-    with locked(anchor) as is_alone:
-        for leftover in _drafts_beside(anchor) if is_alone else ():
-            _dissolve(leftover, target, names)
-        os.mkdir(draft := name_beside(anchor))
-        written: list[str] = []
-        try:
-            yield draft
-            written = os.listdir(draft)
-            for name in written:
-                copy_permissions(os.path.join(target, name), os.path.join(draft, name))
-            if in_place:
-                _move_in(draft, target, names)
-            else:
-                _swap_in(draft, target, {*written, *names})
-        except BaseException:
-            written = written or os.listdir(draft)
-            raise
-        finally:
-            _dissolve(draft, target, [*written, *names])
-        sync_folder(target if in_place else parent)
 
 
-def _drafts_beside(path: str) -> list[str]:
-    folder, name = os.path.split(name_beside(path))
-    pattern = re.compile(re.escape(name.rsplit(".", 2)[0]) + r"\.[0-9a-f]+\.tmp")
-    drafts = (
-        os.path.join(folder, entry) for entry in os.listdir(folder) if pattern.fullmatch(entry)
-    )
-    return list(filter(os.path.isdir, drafts))
-
-
-def _move_in(draft: str, target: str, names: Sequence[str]) -> None:
-    for name in names:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(target, name))
-    for name in sorted(os.listdir(draft), key=lambda name: name == names[0]):
-        os.replace(os.path.join(draft, name), os.path.join(target, name))
-
-
-def _swap_in(draft: str, target: str, own: set[str]) -> None:
-    """Afterwards `draft` is the old folder, whose subfolders have yet to move back."""
-    if not os.path.exists(target):
-        sync_folder(draft)
-        os.rename(draft, target)
-        return
-    linked = {}
-    for entry in os.scandir(target):
-        if entry.name not in own and entry.is_file(follow_symlinks=False):
+@contextlib.contextmanager
+def _staging_folder(anchor: str, target: StrPath) -> Iterator[str]:
+    """A new hidden folder beside `anchor`. Those that killed writers left there are removed."""
+    staging = name_beside(anchor)
+    with locked(anchor) as has_lock:
+        for leftover in _staging_folders_of(anchor) if has_lock else ():
+            # Where locks do not reach across hosts its writer may be alive. Renaming first makes
+            # that writer fail, rather than commit what is left of its files.
             with contextlib.suppress(OSError):
-                os.link(entry.path, os.path.join(draft, entry.name))
-                linked[entry.name] = os.stat(os.path.join(draft, entry.name))
-    copy_permissions(target, draft)
-    if hasattr(os, "chown"):
-        with contextlib.suppress(OSError):
-            os.chown(draft, os.stat(target).st_uid, os.stat(target).st_gid)
-    sync_folder(draft)
-    was_inside = os.path.samefile(os.curdir, target)
-    _exchange(draft, target)
-    if was_inside:
-        os.chdir(target)
-    for name, status in linked.items():
-        with contextlib.suppress(FileNotFoundError):  # Another program may have replaced it since.
-            if not os.path.samestat(status, os.stat(old := os.path.join(draft, name))):
-                os.replace(old, os.path.join(target, name))
+                os.rename(leftover, doomed := name_beside(anchor))
+                shutil.rmtree(doomed)
+        try:
+            os.mkdir(staging)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, os.fspath(target)) from None
+        try:
+            yield staging
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
-def _dissolve(draft: str, target: str, own: Sequence[str]) -> None:
-    """Remove a draft or a swapped-out folder, handing to `target` whatever is not the writer's."""
-    with contextlib.suppress(OSError):  # What cannot be moved is left rather than lost.
-        for entry in os.scandir(draft):
-            home = os.path.join(target, entry.name)
-            if entry.name not in own and os.path.isdir(target) and not os.path.lexists(home):
-                os.rename(entry.path, home)
-            elif not entry.is_dir(follow_symlinks=False):
-                os.unlink(entry.path)
-        os.rmdir(draft)
+def _staging_folders_of(anchor: str) -> list[str]:
+    """Only folders of plain files, so that nothing but a writer's own output is ever removed."""
+    pattern = re.compile(re.escape(hidden_stem(anchor)) + r"\.[0-9a-f]+\.tmp")
+    return [
+        entry.path
+        for entry in list(os.scandir(os.path.dirname(anchor)))
+        if pattern.fullmatch(entry.path)
+        and entry.is_dir(follow_symlinks=False)
+        and not any(subfolders for _, subfolders, _ in os.walk(entry))
+    ]
 
 
-def _exchange(first: str, second: str) -> None:
-    """Swap two folders: in one step on Linux, elsewhere with a moment when `second` is absent."""
-    if sys.platform == "linux":
-        import ctypes
+def _commit(staging: str, target: str, names: Sequence[str]) -> None:
+    journal = os.path.join(target, _JOURNAL)
+    with locked(journal):
+        _recover(target, names)
+        written = os.listdir(staging)
+        for name in written:
+            old, new = os.path.join(target, name), os.path.join(staging, name)
+            if name in names:
+                copy_permissions(old, new)
+            elif os.path.lexists(old):
+                os.unlink(new)
+        for name in set(names).difference(written):
+            open(os.path.join(staging, _TOMBSTONE + name), "xb").close()
+        sync_folder(staging)
+        try:
+            os.rename(staging, journal)
+            sync_folder(target)
+            _remove(os.path.join(target, names[0]))
+            _replay(target, names)
+        finally:  # After Ctrl-C too, other programs find a whole set.
+            _recover(target, names)
 
-        here, rename_exchange = -100, 2
-        rename = getattr(ctypes.CDLL(None), "renameat2", None)
-        paths = (here, os.fsencode(first), here, os.fsencode(second))
-        if rename and not rename(*paths, rename_exchange):
-            return
-    aside = f"{name_beside(second)}.old"
-    os.rename(second, aside)
-    try:
-        os.rename(first, second)
-    except BaseException:
-        os.rename(aside, second)
-        raise
-    os.rename(aside, first)
+
+def _recover(folder: str, names: Sequence[str]) -> None:
+    """Finish a write that had committed, and drop one that had not."""
+    _replay(folder, names)
+    shutil.rmtree(os.path.join(folder, _JOURNAL), ignore_errors=True)
+
+
+def _is_committed(folder: str, names: Sequence[str]) -> bool:
+    journal = os.path.join(folder, _JOURNAL)
+    return (
+        os.path.isfile(os.path.join(journal, names[0]))
+        and not os.path.islink(journal)
+        and not os.path.lexists(os.path.join(folder, names[0]))
+    )
+
+
+def _replay(folder: str, names: Sequence[str]) -> None:
+    """Move a committed journal into its folder. It can be interrupted and run again."""
+    if not _is_committed(folder, names):
+        return
+    journal = os.path.join(folder, _JOURNAL)
+    for entry in sorted(os.listdir(journal), key=lambda entry: entry == names[0]):
+        name = entry.removeprefix(_TOMBSTONE)
+        if entry == names[0]:
+            sync_folder(folder)
+        if name != entry and name in names:
+            _remove(os.path.join(folder, name))
+            _remove(os.path.join(journal, entry))
+        else:
+            with contextlib.suppress(FileNotFoundError):  # Without locks, two may replay at once.
+                os.replace(os.path.join(journal, entry), os.path.join(folder, entry))
+    with contextlib.suppress(OSError):
+        os.rmdir(journal)
+    sync_folder(folder)
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _os_error(code: int, path: StrPath) -> OSError:
+    return OSError(code, os.strerror(code), os.fspath(path))

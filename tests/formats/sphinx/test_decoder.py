@@ -58,6 +58,17 @@ def test_new_weights_reach_the_decoder(tmp_path):
     assert decode(tmp_path, TURTLE)[1] != decode(real("en-us"), TURTLE)[1]
 
 
+@pytest.mark.peers
+def test_a_sendump_with_no_cluster_count_reads_as_in_the_decoder(tmp_path):
+    model = sphinx.open_model(real("en-us"))
+    model.save(tmp_path)
+    stored = (tmp_path / "sendump").read_bytes()
+    (tmp_path / "sendump").write_bytes(stored.replace(b"cluster_count", b"something_odd"))
+    assert b"cluster_count" in stored
+    assert decode(tmp_path, TURTLE) == decode(real("en-us"), TURTLE)
+    assert np.array_equal(sphinx.open_model(tmp_path).sendump.costs[:], model.sendump.costs[:])
+
+
 def test_the_en_us_sendump_survives_becoming_floats(tmp_path, command):
     assert command("convert", real("en-us/sendump"), tmp_path / "mixture_weights")[0] == 0
     assert command("convert", tmp_path / "mixture_weights", tmp_path / "sendump")[0] == 0

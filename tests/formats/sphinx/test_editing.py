@@ -22,7 +22,7 @@ def test_saving_without_an_edit_keeps_a_wrong_checksum_wrong(folder, tmp_path):
     assert ["checksum" in problem for problem in laymap.check(tmp_path / "saved")] == [True]
 
 
-def test_an_unsound_edit_is_not_saved(folder):
+def test_an_invalid_edit_is_not_saved(folder):
     model = laymap.open(folder, writable=True)
     model.means[0][0] = np.nan
     with pytest.raises(laymap.FormatError, match="finite"):

@@ -72,7 +72,6 @@ def test_padding_columns_are_no_senones(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ([], "Sphinx-II"),
         (["cluster_count 0", "huffman_coded 1"], "Huffman"),
         (["cluster_count 256"], "found 256 with 8"),
         (["cluster_count 16", "cluster_bits 4"], "pass n_stream="),
@@ -84,7 +83,21 @@ def test_other_sendumps_are_refused_by_name(settings, message, tmp_path):
         sphinx.open_sendump(saved(tmp_path, sendump(settings, [1], counts=(1, 1))))
 
 
-def test_only_sound_weights_become_a_sendump(tmp_path, command):
+@pytest.mark.parametrize("settings", [[], ["feature_count 2"]])
+def test_a_sendump_with_no_cluster_count_is_plain(settings, tmp_path):
+    opened = laymap.open(saved(tmp_path, sendump(settings, range(1, 37), counts=(2, 9))))
+    assert opened.costs[0].tolist() == [[1, 10], [19, 28]]
+
+
+@pytest.mark.parametrize("n_stream", [None, 4])
+@pytest.mark.parametrize("n_sen", [9, 1024])  # With 1,024 its size also fits 8 plain streams.
+def test_a_sphinx_ii_sendump_is_told_by_its_size(n_sen, n_stream, tmp_path):
+    path = saved(tmp_path, sendump([], [1] * (4 * 2 * (1024 + n_sen)), counts=(2, n_sen)))
+    with pytest.raises(laymap.FormatError, match="Sphinx-II"):
+        sphinx.open_sendump(path, n_stream=n_stream)
+
+
+def test_only_valid_weights_become_a_sendump(tmp_path, command):
     means = saved(tmp_path, s3([1, 1, 2, 2], range(4)), "means")
     weights = saved(tmp_path, s3([1, 1, 2], [1, np.nan]), "mixture_weights")
     assert command("convert", means, tmp_path / "sendump")[0] == 2

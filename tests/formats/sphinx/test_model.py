@@ -1,9 +1,20 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import laymap
 from laymap.formats import sphinx
-from tests.formats.sphinx.files import TEXT_MDEF, contents, plain_sendump, s3, write_model
+from tests.formats.sphinx.files import (
+    SEQUENCES,
+    TEXT_MDEF,
+    binary_mdef,
+    contents,
+    plain_sendump,
+    s3,
+    saved,
+    write_model,
+)
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 SENMGAU = s3([], [1, 0, 1, 0, 1, 0, 1, 0, 1], code="I")
@@ -59,6 +70,39 @@ def test_a_folder_above_the_model_says_so(tmp_path):
     write_model(tmp_path / "en-us")
     with pytest.raises(laymap.FormatError, match=r"one level below; open .*en-us"):
         laymap.open(tmp_path)
+
+
+@pytest.mark.parametrize("own", [None, b"not the one that is meant"])
+def test_the_mdef_may_be_kept_elsewhere(own, tmp_path, command):
+    folder = write_model(
+        tmp_path / "params", mdef=own, sendump=plain_sendump(), mixture_weights=None
+    )
+    mdef = saved(tmp_path, TEXT_MDEF, "toy.9.mdef")
+    assert own or "mdef=" in laymap.check(folder)[0]
+    model = pickle.loads(pickle.dumps(laymap.open(folder, mdef=mdef)))
+    assert (model.mdef.path, model.weights.shape) == (str(mdef), (9, 2, 2))
+    assert command("check", folder, "-o", f"mdef={mdef}")[0] == 0
+    model.save(tmp_path / "whole")
+    assert contents(tmp_path / "whole") == contents(folder) | {"mdef": TEXT_MDEF.encode()}
+
+
+@pytest.mark.parametrize(
+    "mdef",
+    [binary_mdef("<", [*SEQUENCES[:5], [0, 1]]), TEXT_MDEF.replace("7 3 N", "0 1 N").encode()],
+)
+def test_check_finds_a_triphone_with_the_senones_of_another_base_phone(mdef, tmp_path):
+    for path in (write_model(tmp_path, mdef=mdef), tmp_path / "mdef"):
+        (problem,) = laymap.check(path)
+        assert "senone 0 is shared between the base phones A and B" in problem
+
+
+@pytest.mark.parametrize(("n_codebook", "count"), [(1, 0), (9, 0), (3, 1)])
+def test_cross_phone_tying_is_a_problem_only_where_codebooks_go_by_phone(
+    n_codebook, count, tmp_path
+):
+    mdef = binary_mdef("<", [*SEQUENCES[:5], [6, 3]])
+    problems = laymap.check(write_model(tmp_path, n_codebook=n_codebook, mdef=mdef))
+    assert ["senone 6 is shared" in problem for problem in problems] == [True] * count
 
 
 def test_check_lists_every_problem(tmp_path, command):
@@ -149,6 +193,16 @@ def test_senones_that_were_not_changed_keep_their_costs(tmp_path):
     assert (costs[0] == 7).all() and np.array_equal(costs[1:], model.sendump.costs[1:])
 
 
+def test_save_keeps_the_files_of_a_folder_that_holds_no_model(tmp_path):
+    source = write_model(tmp_path / "source", README=b"theirs", LICENSE=b"BSD")
+    (target := tmp_path / "project").mkdir()
+    mine = {"README": b"my notes", "feat.params": b"-nfilt 25"}
+    for name, content in mine.items():
+        saved(target, content, name)
+    sphinx.open_model(source).save(target)
+    assert contents(target) == contents(source) | mine
+
+
 def test_no_file_of_another_model_survives_in_the_target(tmp_path):
     stale = {"sendump": b"x", "senmgau": b"x", "feature_transform": b"x", "feat.params": b"x"}
     target = write_model(tmp_path / "target", notes=b"mine", **stale)
@@ -167,7 +221,7 @@ def test_no_file_of_another_model_survives_in_the_target(tmp_path):
         ({"transitions": np.ones((3, 2, 3))}, "leads back"),
     ],
 )
-def test_unsound_values_publish_nothing(changes, message, tmp_path):
+def test_invalid_values_are_not_saved(changes, message, tmp_path):
     before = contents(write_model(tmp_path / "model"))
     with pytest.raises(laymap.FormatError, match=message):
         sphinx.open_model(tmp_path / "model").save(tmp_path / "model", **changes)

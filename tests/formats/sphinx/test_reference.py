@@ -47,7 +47,8 @@ def test_counts_names_and_senone_maps(name, mmap):
     maps = FILES[name.removesuffix(".txt")]  # Text follows the rule of the binary form.
     assert digest(mdef.cd2cisen, "<i2") == maps["cd2cisen_sha256_i2"]
     assert digest(mdef.sen2cimap, "<i2") == maps["sen2cimap_sha256_i2"]
-    assert list(mdef.problems()) == []
+    shared = ["senone 0 is shared between the base phones A and B"] if "cross_tied" in name else []
+    assert [problem.problem for problem in mdef.problems()] == shared
 
 
 @having("all_exact_sha256_i4")

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, refuse_placeholder
-from laymap.layout import byte_map
+from laymap.formats.sphinx.unsupported import HEAD_BYTES, unsupported_kind
+from laymap.layout import byte_map, resolve
 from laymap.storage import Source, StrPath
 
+T = TypeVar("T")
 Array = TypeVar("Array", bound=NDArray[Any])
 
 _BLOCK_ELEMENTS = 1 << 18
@@ -26,7 +28,24 @@ def open_source(path: StrPath, *, mmap: bool = True, writable: bool = False) -> 
     return source
 
 
-def reopener(opener: Callable[..., Any], source: Source, **options: Any) -> functools.partial[Any]:
+def refuse_unsupported(source: Source) -> None:
+    """Raise if this is another kind of Sphinx file, which would otherwise be called corrupt."""
+    if kind := unsupported_kind(source.read(0, HEAD_BYTES)):
+        raise FormatError(f"it is {kind}, which laymap does not read", path=source) from None
+
+
+def read_layout(layout: type[T], source: Source, **given: Any) -> T:
+    """Like `resolve`, but an error names the file's real kind where that is known."""
+    try:
+        return resolve(layout, source, **given)
+    except FormatError:
+        refuse_unsupported(source)
+        raise
+
+
+def reopen_call(
+    opener: Callable[..., Any], source: Source, **options: Any
+) -> functools.partial[Any]:
     """The call that opens a source's file again in the same way."""
     return functools.partial(
         opener, source.path, mmap=source.mapped, writable=source.writable, **options
@@ -50,40 +69,40 @@ def error_in(stored: object, field: str, index: int | None = None, **facts: Any)
     extent = next(row for row in byte_map(stored) if row.field == field)
     offset = extent.offset
     if index is not None:
-        field += str([int(place) for place in np.unravel_index(index, extent.shape)])
+        field += str([int(at) for at in np.unravel_index(index, extent.shape)])
         offset += int(index) * (extent.size // math.prod(extent.shape))
     return FormatError(path=extent.file, field=field, offset=offset, **facts)
 
 
-def faults(array: NDArray[Any], is_sound: Callable[[Any], Any]) -> Iterator[tuple[int, str]]:
-    """If any elements are unsound, give the flat index of the first and a description of all."""
+def find_invalid(array: NDArray[Any], is_valid: Callable[[Any], Any]) -> Iterator[tuple[int, str]]:
+    """If any elements are invalid, give the flat index of the first and a description of all."""
     plain, first, count = np.asarray(array), 0, 0
     for rows in row_blocks(plain.shape):
         with np.errstate(invalid="ignore"):
-            unsound = np.flatnonzero(~is_sound(plain[rows]))
-        if unsound.size and not count:
-            first = rows.start * math.prod(plain.shape[1:]) + int(unsound[0])
-        count += unsound.size
+            invalid = np.flatnonzero(~is_valid(plain[rows]))
+        if invalid.size and not count:
+            first = rows.start * math.prod(plain.shape[1:]) + int(invalid[0])
+        count += invalid.size
     if count:
         others = f" and {count - 1:,} more such" if count > 1 else ""
         yield first, f"{plain[np.unravel_index(first, plain.shape)]}{others}"
 
 
-def refuse(problems: Iterator[FormatError]) -> None:
+def raise_first(problems: Iterator[FormatError]) -> None:
     """Raise the first of some problems, if there is one."""
     for problem in problems:
         raise problem
 
 
-def named_in(path: StrPath, signs: Mapping[str, str]) -> str | None:
+def named_in(path: StrPath, patterns: Mapping[str, str]) -> str | None:
     """The key whose pattern is a whole word of a file's name; the last such word decides."""
     name = os.path.basename(path).lower()
-    places = {
+    ends = {
         match.end(): key
-        for key, sign in signs.items()
-        for match in re.finditer(rf"(?<![a-z])({sign})(?![a-z])", name)
+        for key, pattern in patterns.items()
+        for match in re.finditer(rf"(?<![a-z])({pattern})(?![a-z])", name)
     }
-    return places[max(places)] if places else None
+    return ends[max(ends)] if ends else None
 
 
 def chosen_form(target: StrPath, to: str | None, forms: Mapping[str, str], default: str) -> str:

@@ -10,9 +10,10 @@ from laymap.errors import FormatError
 from laymap.formats.sphinx.common import (
     chosen_form,
     error_in,
-    faults,
+    find_invalid,
     open_source,
-    reopener,
+    read_layout,
+    reopen_call,
 )
 from laymap.layout import (
     ByteOrder,
@@ -23,7 +24,6 @@ from laymap.layout import (
     given,
     layout,
     replaced,
-    resolve,
     save,
     u32,
 )
@@ -55,8 +55,8 @@ class Features(Opened):
 
     def __init__(self, source: Source, width: int) -> None:
         self.path = source.path
-        self.stored = resolve(StoredFeatures, source, width=width)
-        super().__init__(reopener(open_features, source, width=width), [self.stored])
+        self.stored = read_layout(StoredFeatures, source, width=width)
+        super().__init__(reopen_call(open_features, source, width=width), [self.stored])
         self.frames = self.stored.frames
 
     def __len__(self) -> int:
@@ -80,7 +80,7 @@ class Features(Opened):
         return {"frames": len(self), "width": self.stored.width, "byte order": order}
 
     def problems(self) -> Iterator[FormatError]:
-        for index, found in faults(self.frames, np.isfinite):
+        for index, found in find_invalid(self.frames, np.isfinite):
             yield error_in(self.stored, "frames", index, expected="finite values", found=found)
 
     def __repr__(self) -> str:
@@ -90,7 +90,20 @@ class Features(Opened):
 def open_features(
     path: StrPath, *, mmap: bool = True, writable: bool = False, width: int = 13
 ) -> Features:
-    """Open a .mfc file. It does not state the `width` of a frame, which by convention is 13."""
+    """Open a .mfc file.
+
+    Args:
+        path: The file.
+        mmap: False reads it into memory instead of mapping it.
+        writable: True gives copy-on-write views; the file never changes.
+        width: The coefficients in a frame. The file does not state it; 13 is the convention.
+
+    Returns:
+        The features, whose `frames` is a view of shape (frame, coefficient).
+
+    Raises:
+        FormatError: The file's size fits neither its count nor `width`.
+    """
     if width < 1:
         raise ValueError(f"width is at least 1, not {width}")
     return Features(open_source(path, mmap=mmap, writable=writable), width)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import error_in, faults, open_source, row_blocks
+from laymap.formats.sphinx.common import error_in, find_invalid, open_source, row_blocks
 from laymap.formats.sphinx.mdef import Mdef
 from laymap.formats.sphinx.parameters import Parameters
 from laymap.formats.sphinx.probabilities import COST_STEP, weight_costs
@@ -25,7 +25,7 @@ _MAX_TIED_PHONES = 256
 _OTHER_MODEL = "are the files from different models?"
 
 
-def absences(folder: str, sources: dict[str, Source]) -> Iterator[FormatError]:
+def missing_files(folder: str, sources: dict[str, Source]) -> Iterator[FormatError]:
     """What a folder lacks to be a model."""
     missing = [name for name in REQUIRED if name not in sources]
     if "mixture_weights" not in sources and "sendump" not in sources:
@@ -36,8 +36,13 @@ def absences(folder: str, sources: dict[str, Source]) -> Iterator[FormatError]:
     if below and "mdef" not in sources:
         inner = " or ".join(map(os.path.dirname, below))
         yield FormatError("the model is one level below", path=folder, hint=f"open {inner}")
+    elif "means" not in sources and os.path.isfile(os.path.join(folder, "gauden_counts")):
+        problem = "it holds sphinxtrain's accumulators (gauden_counts), which laymap does not read"
+        yield FormatError(problem, path=folder, hint="open the model that norm makes of them")
     else:
         hint = "open_mdef, open_s3 and open_sendump open single files"
+        if missing == ["mdef"]:
+            hint = "if it is kept elsewhere, as sphinxtrain keeps it, name it with mdef="
         yield FormatError(f"the model lacks {', '.join(missing)}", path=folder, hint=hint)
 
 
@@ -92,7 +97,7 @@ class Files:
             return "ptm"
         return {self.mdef.n_sen: "continuous", 1: "semi-continuous"}.get(n_codebook)
 
-    def disagreements(self) -> Iterator[FormatError]:
+    def shape_mismatches(self) -> Iterator[FormatError]:
         """Compare the files' dimensions, which reads only their headers."""
         mdef, s3 = self.mdef, self.s3
         shapes = {name: file.values.shape for name, file in s3.items()}
@@ -137,6 +142,8 @@ class Files:
         """Verify each file in depth, then their contents against each other."""
         checks = [file.problems() for file in self.binaries().values()]
         checks += [self.codebook_problems(), self._weight_problems()]
+        if self.mdef and self.kind() == "ptm":
+            checks.append(self.mdef.tying_problems())
         checks += [self._feature_problems(), self._noise_problems()]
         for check in checks:
             try:
@@ -148,7 +155,7 @@ class Files:
         """The entries of `senmgau` that name no codebook."""
         if "senmgau" in self.s3 and "means" in self.s3:
             senmgau, count = self.s3["senmgau"], len(self.s3["means"].values)
-            for index, found in faults(senmgau.values, lambda ids: ids < count):
+            for index, found in find_invalid(senmgau.values, lambda ids: ids < count):
                 expected = f"a codebook below {count:,}"
                 yield error_in(senmgau.stored, "body.values", index, expected=expected, found=found)
 

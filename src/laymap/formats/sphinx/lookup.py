@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from laymap.formats.sphinx.common import refuse
+from laymap.formats.sphinx.common import raise_first
 from laymap.formats.sphinx.mdef_binary import POSITIONS
 from laymap.formats.sphinx.names import NO_CONTEXT, Names
 from laymap.formats.sphinx.phones import Phones
@@ -57,7 +57,7 @@ def _finder(names: Sequence[Names], one: _Answers, many: Callable[[Ids], Ids]) -
     """Answer a single query from dicts alone; arrays and rare spellings go to numpy."""
     n = names[1].count
     positions, bases, lefts, rights = (
-        {key: place * stride for key, place in level.items()}
+        {key: index * stride for key, index in level.items()}
         for level, stride in zip(names, (n**3, n**2, n, 1), strict=True)
     )
     arrays = _ArrayFinder(names, many)
@@ -141,7 +141,7 @@ class Triphones:
         table = np.full(level_sizes(phones.n_ciphone), -1, np.int32)
         table.reshape(-1)[keys] = np.arange(phones.n_ciphone, len(phones.entries), dtype=np.int32)
         if np.count_nonzero(table >= 0) != len(keys):
-            refuse(phones.repeats(keys))
+            raise_first(phones.repeats(keys))
         if phones.sil >= 0:
             table[:, :, phones.fillers] = table[:, :, phones.sil, None]
             table[..., phones.fillers] = table[..., phones.sil, None]
@@ -171,7 +171,7 @@ class _Search:
 
     def __init__(self, phones: Phones, nearest: bool) -> None:
         keys = phones.keys()
-        refuse(phones.repeats(keys))
+        raise_first(phones.repeats(keys))
         self._n = n = phones.n_ciphone
         self._nearest = nearest
         self._attempts = [attempts if nearest else attempts[:1] for attempts in _BACK_OFF]
@@ -179,11 +179,11 @@ class _Search:
         # A last key beyond all others spares each search a check of its result's range.
         self._keys = np.append(keys[order], len(POSITIONS) * n**3)
         self._ids = np.append(order + n, -1)
-        # A key's slot names the one place where it can be; only a shared slot, -1, needs a search.
-        slots, places = self._keys[:-1] % _SLOTS, np.arange(len(keys), dtype=np.int32)
-        self._places = np.full(_SLOTS, len(keys), np.int32)
-        self._places[slots] = places
-        self._places[slots[self._places[slots] != places]] = -1
+        # A key's slot names the one index where it can be; only a shared slot, -1, needs a search.
+        slots, indices = self._keys[:-1] % _SLOTS, np.arange(len(keys), dtype=np.int32)
+        self._indices = np.full(_SLOTS, len(keys), np.int32)
+        self._indices[slots] = indices
+        self._indices[slots[self._indices[slots] != indices]] = -1
         # What a context is looked up as: by default, and where an attempt silences it.
         self._contexts = np.tile(np.arange(n), (2, 1))
         if phones.sil >= 0:
@@ -191,7 +191,7 @@ class _Search:
         self._plain = (
             self._keys.data,
             self._ids.data,
-            self._places.data,
+            self._indices.data,
             self._contexts.tolist(),
         )
 
@@ -202,13 +202,13 @@ class _Search:
         return position, base, left, right
 
     def __getitem__(self, query: int) -> int:
-        keys, ids, places, contexts = self._plain
+        keys, ids, indices, contexts = self._plain
         own, base, left, right = self._split(query)
         n = self._n
         for position, silent_left, silent_right in self._attempts[own]:
             key = ((position * n + base) * n + contexts[silent_left][left]) * n
             key += contexts[silent_right][right]
-            if (at := places[key % _SLOTS]) < 0:
+            if (at := indices[key % _SLOTS]) < 0:
                 at = bisect.bisect_left(keys, key)
             if keys[at] == key:
                 return int(ids[at])
@@ -224,10 +224,10 @@ class _Search:
                 keys = (position * n + base[pending]) * n
                 keys = (keys + self._contexts[int(silent_left)][left[pending]]) * n
                 keys += self._contexts[int(silent_right)][right[pending]]
-                places = self._places.take(keys % _SLOTS)
-                shared = np.flatnonzero(places < 0)
-                places[shared] = np.searchsorted(self._keys, keys[shared])
-                hit = self._keys.take(places) == keys
-                found[pending[hit]] = self._ids[places[hit]]
+                indices = self._indices.take(keys % _SLOTS)
+                shared = np.flatnonzero(indices < 0)
+                indices[shared] = np.searchsorted(self._keys, keys[shared])
+                hit = self._keys.take(indices) == keys
+                found[pending[hit]] = self._ids[indices[hit]]
                 pending = pending[~hit]
         return found

@@ -8,7 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import chosen_form, open_source, read_only, reopener
+from laymap.formats.sphinx.common import (
+    chosen_form,
+    open_source,
+    read_layout,
+    read_only,
+    reopen_call,
+)
 from laymap.formats.sphinx.lookup import Finder, Triphones
 from laymap.formats.sphinx.mdef_binary import MAGICS, BinaryMdef
 from laymap.formats.sphinx.mdef_text import TextMdef, TextTables
@@ -17,7 +23,7 @@ from laymap.formats.sphinx.names import Names
 from laymap.formats.sphinx.phones import Phones, Tables
 from laymap.formats.sphinx.senones import Senones, VaryingSenones, senone_maps
 from laymap.formats.sphinx.tree import tree_problems
-from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids, resolve, save
+from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids, save
 from laymap.storage import Source, StrPath
 
 _FORMS = {"text": "txt|text", "binary": "bin|binary"}
@@ -38,8 +44,8 @@ class Mdef(Opened):
     def __init__(self, source: Source) -> None:
         self.path = source.path
         self.is_text = source.read(0, 4) not in MAGICS
-        stored = resolve(TextMdef, source) if self.is_text else resolve(BinaryMdef, source)
-        super().__init__(reopener(open_mdef, source), [stored])
+        stored = read_layout(TextMdef, source) if self.is_text else read_layout(BinaryMdef, source)
+        super().__init__(reopen_call(open_mdef, source), [stored])
         tables = TextTables(stored) if isinstance(stored, TextMdef) else stored
         self.stored: Tables = tables
         """The tables under upstream's names, unchecked: views, if the file is binary."""
@@ -161,13 +167,24 @@ class Mdef(Opened):
 
     def problems(self) -> Iterator[FormatError]:
         yield from name_order_problems(self.stored)
+        bad_ids = []
         if isinstance(self.stored, BinaryMdef):
-            yield from self._phones.problems()
+            yield from (bad_ids := list(self._phones.problems()))
             yield from tree_problems(self.stored)
         # The rest of a text was verified as it was parsed.
         elif (n_state := self.n_ciphone * self.n_emit_state) not in (0, self.n_ci_sen):
             expected = f"{n_state}, one for each state of each base phone"
             yield self.stored.error("n_tied_ci_state", expected=expected, found=self.n_ci_sen)
+        if not bad_ids:
+            # Cross-phone trees share the senones of triphones, but never a base phone's own.
+            hint = "it is a context-independent senone: are the sequence ids damaged?"
+            yield from self._phones.sharing_problems(self.sen2cimap, self.n_ci_sen, hint)
+
+    def tying_problems(self) -> Iterator[FormatError]:
+        """What `problems` allows but a phonetically tied model cannot: any shared senone."""
+        if not any(self.problems()):
+            hint = "a phonetically tied model scores a senone with one base phone's codebook"
+            yield from self._phones.sharing_problems(self.sen2cimap, self.n_sen, hint)
 
     def __repr__(self) -> str:
         return (
@@ -181,5 +198,21 @@ def _plain(ids: NDArray[Any]) -> Any:
 
 
 def open_mdef(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Mdef:
-    """Open a model definition. A binary one stays in place; a text one is parsed."""
+    """Open a model definition. A binary one is mapped; a text one is parsed.
+
+    Args:
+        path: The file.
+        mmap: False reads it into memory instead of mapping it.
+        writable: True gives copy-on-write views; the file never changes.
+
+    Returns:
+        The phones, triphones and senones.
+
+    Raises:
+        FormatError: The file is damaged or of another kind.
+
+    Example:
+        mdef = sphinx.open_mdef("en-us/mdef")
+        senones = mdef.senones[mdef.phone_id("AA", "P", "IY", "b")]
+    """
     return Mdef(open_source(path, mmap=mmap, writable=writable))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import faults, read_only
+from laymap.formats.sphinx.common import find_invalid, read_only
 from laymap.formats.sphinx.mdef_binary import MAX_BASE_PHONES, MAX_SENONES, MAX_STATES, POSITIONS
 from laymap.formats.sphinx.sequences import Ids, Sequences
 from laymap.formats.sphinx.tree import build_tree, first_repeat, triphone_keys
@@ -172,11 +172,11 @@ class TextTables:
         if words.itemsize == _WORD_BYTES:  # Integers compare many times faster than strings.
             words, known = words.view(np.uint64), known.view(np.uint64)
         order = np.argsort(known)
-        places = np.searchsorted(known[order][:-1], words)
-        for row in np.flatnonzero(known[order][places] != words)[:1].tolist():
+        indices = np.searchsorted(known[order][:-1], words)
+        for row in np.flatnonzero(known[order][indices] != words)[:1].tolist():
             found = repr(decode(block[column][row]))
             raise self.error("phone", first + row, problem=column, expected=of, found=found)
-        translated: Ids = np.array(list(codes.values()), np.uint16)[order][places]
+        translated: Ids = np.array(list(codes.values()), np.uint16)[order][indices]
         return translated
 
     def _fillers(self, block: NDArray[np.void], first: int) -> Ids:
@@ -198,7 +198,7 @@ class TextTables:
         self, block: NDArray[np.void], first: int, fillers: Ids
     ) -> NDArray[np.void]:
         entries = np.empty(len(block), _PHONE)
-        ids = {name: place for place, name in enumerate(self._names)}
+        ids = {name: index for index, name in enumerate(self._names)}
         for column in _CONTEXTS:
             entries[column] = self._codes(block, column, ids, first, "a base phone")
         positions = _in_any_case(tuple(POSITIONS))
@@ -223,14 +223,16 @@ class TextTables:
         if self.n_ci_sen > self.n_sen:
             expected = f"at most n_tied_state={self.n_sen}"
             raise self.error("n_tied_ci_state", expected=expected, found=self.n_ci_sen)
-        for row, found in faults(self.phone["tmat"], lambda ids: (ids >= 0) & (ids < self.n_tmat)):
+        for row, found in find_invalid(
+            self.phone["tmat"], lambda ids: (ids >= 0) & (ids < self.n_tmat)
+        ):
             raise self.error("phone", row, expected=f"a tmat below {self.n_tmat}", found=found)
         senones, lengths = self._rows.values, self._rows.lengths
         of_bases = senones[: lengths[: self.n_ciphone].sum()]
         for used, count in ((of_bases, self.n_ci_sen), (senones, self.n_sen)):
-            for place in np.flatnonzero(used.view(np.uint32) >= count)[:1]:
-                row = int(np.searchsorted(np.cumsum(lengths), place, "right"))
-                raise self.error("phone", row, expected=f"senones below {count}", found=used[place])
+            for index in np.flatnonzero(used.view(np.uint32) >= count)[:1]:
+                row = int(np.searchsorted(np.cumsum(lengths), index, "right"))
+                raise self.error("phone", row, expected=f"senones below {count}", found=used[index])
         keys = triphone_keys(self.phone[self.n_ciphone :], self.n_ciphone)
         if (repeated := first_repeat(keys)) is not None:
             raise self.error("phone", self.n_ciphone + repeated, problem="a repeated triphone")

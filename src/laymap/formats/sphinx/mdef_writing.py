@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, LimitError
-from laymap.formats.sphinx.common import refuse, row_blocks
+from laymap.formats.sphinx.common import raise_first, row_blocks
 from laymap.formats.sphinx.mdef_binary import POSITIONS, BinaryMdef, PhoneEntry
 from laymap.formats.sphinx.mdef_text import ATTRIBUTES, COUNT_RANGES, VERSION, TextMdef
 from laymap.formats.sphinx.phones import Phones, Tables
@@ -56,7 +56,7 @@ def as_binary(phones: Phones, order: ByteOrder) -> BinaryMdef:
                 f"a binary mdef is limited to {limit:,} {what}, and this one has {count:,}; "
                 "keep it as text"
             )
-    refuse(name_order_problems(tables))
+    raise_first(name_order_problems(tables))
     entries = np.empty(tables.n_phone, dtype_of(PhoneEntry))
     entries["ssid"] = tables.ssid
     for column in ("tmat", *LEVELS):

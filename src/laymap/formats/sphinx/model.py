@@ -9,21 +9,21 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError, LimitError
-from laymap.formats.sphinx.common import read_only, refuse
-from laymap.formats.sphinx.folder import NAMES, Files, absences
+from laymap.formats.sphinx.common import raise_first, read_only, refuse_unsupported
+from laymap.formats.sphinx.folder import NAMES, Files, missing_files
 from laymap.formats.sphinx.mdef import Mdef
 from laymap.formats.sphinx.probabilities import normalise, transition_costs
-from laymap.formats.sphinx.saving import publish_model, replacements
+from laymap.formats.sphinx.saving import replacements, save_model
 from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.settings import read_feat_params, read_noisedict
 from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids
-from laymap.storage import Source, StrPath, open_together
+from laymap.storage import Source, StrPath, open_folder
 
 
 class Model(Opened):
     """An opened acoustic model."""
 
-    def __init__(self, folder: str, files: Files, **options: bool) -> None:
+    def __init__(self, folder: str, files: Files, **options: Any) -> None:
         reopen = functools.partial(open_model, folder, **options)
         super().__init__(reopen, [*files.binaries().values(), *files.texts.values()])
         self._files = files
@@ -86,7 +86,7 @@ class Model(Opened):
         if self.senmgau is not None:
             codebooks = np.array(self.senmgau[ids], np.intp)
             if codebooks.max(initial=0) >= len(self.means[0]):
-                refuse(self._files.codebook_problems())
+                raise_first(self._files.codebook_problems())
         elif self.kind == "ptm":
             codebooks = np.array(self.mdef.sen2cimap[ids], np.intp)
             for unused in ids[codebooks < 0][:1]:
@@ -106,14 +106,26 @@ class Model(Opened):
         transitions: ArrayLike | None = None,
         byte_order: str | None = None,
     ) -> None:
-        """Publish the whole model, in one step; what is not given is kept as stored.
+        """Save the whole model atomically; what is not given is kept as stored.
 
-        New values have the shapes of the attributes that they replace. `weights` rewrites every
-        weights file that the model has. The folder may be the model's own.
+        Args:
+            folder: The target, which may be new or the model's own. Its other files stay.
+            means: New values in the shapes of the attribute, an array for each stream.
+            variances: Likewise.
+            weights: New values of shape (senone, stream, density), for every weights file.
+            transitions: New values of shape (matrix, from, to).
+            byte_order: "little" or "big"; by default each file keeps its own.
+
+        Raises:
+            FormatError: New values have the wrong shape, or the decoder would refuse them.
+            PermissionError: A file that would be replaced is write-protected.
+
+        Example:
+            model.save("adapted", means=[stream + 0.1 for stream in model.means])
         """
         order = ByteOrder(byte_order) if byte_order else None
         new = replacements(self._files, order, means, variances, weights, transitions)
-        publish_model(folder, self.path, self._files, new, order)
+        save_model(folder, self.path, self._files, new, order)
 
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
@@ -143,29 +155,68 @@ class Model(Opened):
         )
 
 
-def _open_folder(path: StrPath, mmap: bool, writable: bool) -> tuple[str, dict[str, Source]]:
+def _open_files(
+    path: StrPath, mdef: StrPath | None, mmap: bool, writable: bool
+) -> tuple[str, dict[str, Source]]:
     if os.path.isfile(path):
+        refuse_unsupported(Source.open(path))
         raise FormatError("a model is a folder, not a file", path=path, hint="open its folder")
-    return open_together(path, NAMES, mmap=mmap, writable=writable)
+    folder, sources = open_folder(path, NAMES, mmap=mmap, writable=writable)
+    if mdef is not None:
+        sources["mdef"] = Source.open(mdef, mmap=mmap, writable=writable)
+    return folder, {name: sources[name] for name in NAMES if name in sources}
 
 
-def open_model(folder: StrPath, *, mmap: bool = True, writable: bool = False) -> Model:
-    """Open a model's folder. This reads headers, and checks that their dimensions agree."""
-    folder, sources = _open_folder(folder, mmap, writable)
-    refuse(absences(folder, sources))
+def open_model(
+    folder: StrPath, mdef: StrPath | None = None, *, mmap: bool = True, writable: bool = False
+) -> Model:
+    """Open a model's folder. This reads headers, and checks that their dimensions agree.
+
+    Args:
+        folder: The folder of `means`, `variances` and the rest, as the decoder's `-hmm`.
+        mdef: The model definition, if it is not the folder's `mdef`, as the decoder's `-mdef`.
+        mmap: False reads the files into memory instead of mapping them.
+        writable: True gives copy-on-write views; the files never change.
+
+    Returns:
+        The model, with all its files from one version of the folder.
+
+    Raises:
+        FormatError: A file is missing or damaged, or the files' dimensions disagree.
+
+    Example:
+        model = sphinx.open_model("en-us")
+        weights = model.weights[[148, 177, 210]]
+    """
+    folder, sources = _open_files(folder, mdef, mmap, writable)
+    raise_first(missing_files(folder, sources))
     files = Files()
     for name, source in sources.items():
         files.add(name, source)
-    refuse(files.disagreements())
-    return Model(folder, files, mmap=mmap, writable=writable)
+    raise_first(files.shape_mismatches())
+    pinned_mdef = None if mdef is None else sources["mdef"].path
+    return Model(folder, files, mdef=pinned_mdef, mmap=mmap, writable=writable)
 
 
 def check_model(
-    path: StrPath, *, mmap: bool = True, writable: bool = False
+    path: StrPath, mdef: StrPath | None = None, *, mmap: bool = True, writable: bool = False
 ) -> Iterator[FormatError]:
-    """List all of a model's problems, going on past files that do not open."""
-    folder, sources = _open_folder(path, mmap, writable)
-    yield from absences(folder, sources)
+    """List all of a model's problems, going on past files that do not open.
+
+    Args:
+        path: The model's folder.
+        mdef: As in `open_model`.
+        mmap: As in `open_model`.
+        writable: As in `open_model`.
+
+    Returns:
+        An iterator of one error for each problem; a valid model has none.
+
+    Raises:
+        FormatError: `path` is a file.
+    """
+    folder, sources = _open_files(path, mdef, mmap, writable)
+    yield from missing_files(folder, sources)
     files = Files()
     for name, source in sources.items():
         try:
@@ -174,5 +225,5 @@ def check_model(
             yield problem
         except LimitError as limit:
             yield FormatError(str(limit))
-    yield from files.disagreements()
+    yield from files.shape_mismatches()
     yield from files.problems()

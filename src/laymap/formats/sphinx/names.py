@@ -19,9 +19,9 @@ class Names(dict[Any, int]):
         self.count = len(names)
         self.what = what
         self._folded: dict[str, list[str]] = {}
-        for place, name in enumerate(names):
-            self[place] = place
-            self.setdefault(name, place)
+        for index, name in enumerate(names):
+            self[index] = index
+            self.setdefault(name, index)
             self._folded.setdefault(name.casefold(), []).append(name)
 
     def __missing__(self, key: Any) -> int:

@@ -11,11 +11,12 @@ from laymap.errors import FormatError, TruncatedError
 from laymap.formats.sphinx.common import (
     chosen_form,
     error_in,
-    faults,
+    find_invalid,
     named_in,
     open_source,
-    refuse,
-    reopener,
+    raise_first,
+    read_layout,
+    reopen_call,
 )
 from laymap.formats.sphinx.probabilities import (
     Normalised,
@@ -33,7 +34,7 @@ from laymap.formats.sphinx.s3 import (
     with_checksum,
 )
 from laymap.formats.sphinx.sendump_layout import plain_sendump
-from laymap.layout import ByteOrder, LazyArray, Opened, replaced, resolve, save
+from laymap.layout import ByteOrder, LazyArray, Opened, replaced, save
 from laymap.storage import Source, StrPath
 
 
@@ -41,7 +42,7 @@ class Kind(NamedTuple):
     """A kind of parameter file: its body, the words that name it, and rules for its values."""
 
     body: type[Body]
-    sign: str
+    pattern: str
     rules: dict[str, Callable[[Any], Any]]
 
 
@@ -60,7 +61,7 @@ KINDS = {
     "feature_transform": Kind(Matrices, "feature_transform|lda|mllt", _FINITE),
     "senmgau": Kind(CodebookMap, "senmgau", {}),
 }
-WEIGHT_FORMS = {"mixture_weights": KINDS["mixture_weights"].sign, "sendump": "sendump"}
+WEIGHT_FORMS = {"mixture_weights": KINDS["mixture_weights"].pattern, "sendump": "sendump"}
 
 
 class Parameters(Opened):
@@ -69,8 +70,8 @@ class Parameters(Opened):
     def __init__(self, source: Source, kind: str) -> None:
         self.path = source.path
         self.kind = kind
-        self.stored = resolve(S3, source, body_layout=KINDS[kind].body)
-        super().__init__(reopener(open_s3, source, kind=kind), [self.stored])
+        self.stored = read_layout(S3, source, body_layout=KINDS[kind].body)
+        super().__init__(reopen_call(open_s3, source, kind=kind), [self.stored])
         self.values: NDArray[Any] = self.stored.body.values
         """The payload, as a view. Gaussians have one flat row for each codebook."""
 
@@ -94,7 +95,7 @@ class Parameters(Opened):
         # A checksum is the same in either byte order, and a wrong one should stay wrong.
         is_edited = self.is_edited()
         if is_edited:
-            refuse(self.value_problems())
+            raise_first(self.value_problems())
         save(path, self._recomputed(order) if is_edited else replaced(self.stored, order=order))
 
     def is_edited(self) -> bool:
@@ -109,12 +110,12 @@ class Parameters(Opened):
         is_weights = self.kind == "mixture_weights"
         if not is_weights and named_in(target, WEIGHT_FORMS):
             raise ValueError(f"this file holds {self.kind}, not mixture weights")
-        forms = WEIGHT_FORMS if is_weights else {self.kind: KINDS[self.kind].sign}
+        forms = WEIGHT_FORMS if is_weights else {self.kind: KINDS[self.kind].pattern}
         default = "sendump" if is_weights and not byte_order else self.kind
         if chosen_form(target, to, forms, default) == self.kind:
             self.save(target, byte_order=byte_order)
             return
-        refuse(self.value_problems())
+        raise_first(self.value_problems())
         counts, order = np.asarray(self.values), ByteOrder(byte_order or "little")
         save(target, plain_sendump(counts.shape, lambda rows: weight_costs(counts[rows]), order))
 
@@ -130,8 +131,8 @@ class Parameters(Opened):
     def value_problems(self) -> Iterator[FormatError]:
         """The values that this kind of file cannot hold."""
         is_full = any(stream.ndim == 4 for stream in self.streams)
-        for expected, is_sound in (_FINITE if is_full else KINDS[self.kind].rules).items():
-            for index, found in faults(self.values, is_sound):
+        for expected, is_valid in (_FINITE if is_full else KINDS[self.kind].rules).items():
+            for index, found in find_invalid(self.values, is_valid):
                 yield error_in(self.stored, "body.values", index, expected=expected, found=found)
 
     def problems(self) -> Iterator[FormatError]:
@@ -155,7 +156,7 @@ def _kind_that_fits(source: Source) -> str:
     failures = []
     for body in (Gaussians, Matrices, CodebookMap):
         try:
-            stored = resolve(S3, source, body_layout=body)
+            stored = read_layout(S3, source, body_layout=body)
         except FormatError as failure:
             failures.append(failure.with_traceback(None))
             continue
@@ -185,9 +186,22 @@ def _kind_of_matrices(stored: S3, source: Source) -> str:
 def open_s3(
     path: StrPath, *, mmap: bool = True, writable: bool = False, kind: str | None = None
 ) -> Parameters:
-    """Open one parameter file. Its `kind` is by default what its name says, or else what fits."""
+    """Open one parameter file, such as `means` or `mixture_weights`.
+
+    Args:
+        path: The file.
+        mmap: False reads it into memory instead of mapping it.
+        writable: True gives copy-on-write views; the file never changes.
+        kind: The file's usual name. By default it is what its name says, or else what fits.
+
+    Returns:
+        The parameters, whose `values` is a view of the payload.
+
+    Raises:
+        FormatError: The file is damaged or of another kind, or two kinds fit it.
+    """
     if kind is not None and kind not in KINDS:
         raise ValueError(f"kind is one of {', '.join(KINDS)}, not {kind!r}")
     source = open_source(path, mmap=mmap, writable=writable)
-    named = kind or named_in(path, {name: known.sign for name, known in KINDS.items()})
+    named = kind or named_in(path, {name: known.pattern for name, known in KINDS.items()})
     return Parameters(source, named or _kind_that_fits(source))

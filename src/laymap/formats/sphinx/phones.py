@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import faults, refuse
+from laymap.formats.sphinx.common import find_invalid, raise_first, row_blocks
 from laymap.formats.sphinx.mdef_binary import BinaryMdef
 from laymap.formats.sphinx.mdef_text import TextTables
 from laymap.formats.sphinx.sequences import Ids, Sequences
@@ -29,7 +29,7 @@ class Phones:
     def _outside(
         self, field: str, ids: Ids, count: int, what: str, first: int = 0
     ) -> Iterator[FormatError]:
-        for index, found in faults(ids, lambda part: (part >= 0) & (part < count)):
+        for index, found in find_invalid(ids, lambda part: (part >= 0) & (part < count)):
             expected = f"a {what} below {count:,}"
             yield self.tables.error(field, first + index, expected=expected, found=found)
 
@@ -51,7 +51,7 @@ class Phones:
         values, count, _ = self._stored(column)
         selected = np.asarray(values[phones], np.intp)
         if selected.view(np.uintp).max(initial=0) >= count:
-            refuse(self._column_problems(column))
+            raise_first(self._column_problems(column))
         return selected
 
     def context(self, level: str, phones: Ids) -> Ids:
@@ -62,12 +62,12 @@ class Phones:
         return values
 
     def keys(self) -> Ids:
-        """The place of each triphone in a table indexed by `LEVELS`."""
+        """The index of each triphone in a table indexed by `LEVELS`."""
         triphones = self.entries[self.n_ciphone :]
         for level, size in zip(LEVELS, level_sizes(self.n_ciphone), strict=True):
             # Only a contiguous array's maximum is vectorised, which more than pays for the copy.
             if triphones[level].copy().max(initial=0) >= size:
-                refuse(self._column_problems(level))
+                raise_first(self._column_problems(level))
         return triphone_keys(triphones, self.n_ciphone)
 
     def repeats(self, keys: Ids) -> Iterator[FormatError]:
@@ -78,7 +78,7 @@ class Phones:
     @functools.cached_property
     def sequences(self) -> Sequences:
         """The distinct senone sequences, whose values are not yet checked."""
-        refuse(self._length_problems())
+        raise_first(self._length_problems())
         return Sequences(self.tables.sseq, self.tables.n_emit_state, self.tables.sseq_len)
 
     def _length_problems(self) -> Iterator[FormatError]:
@@ -92,12 +92,28 @@ class Phones:
     def checked(self, senones: Sequences) -> Sequences:
         """Pass on sequences whose senones all exist."""
         if senones.values.size and int(senones.values.max()) >= self.tables.n_sen:
-            refuse(self._senone_problems())
+            raise_first(self._senone_problems())
         return senones
 
     def senones(self, phones: Ids | slice = slice(None)) -> Sequences:
         """The senones of some phones."""
         return self.checked(self.sequences.select(self.column("ssid", phones)))
+
+    def sharing_problems(self, sen2cimap: Ids, below: int, hint: str) -> Iterator[FormatError]:
+        """The first phone, if any, with a senone below `below` that another base phone owns."""
+        names, n_phone = self.tables.ciname, self.tables.n_phone
+        for block in row_blocks((n_phone, self.sequences.longest)):
+            ids = np.arange(*block.indices(n_phone))
+            used = self.senones(ids)
+            users = np.repeat(ids, used.lengths)
+            bases, owners = self.context("base", users), sen2cimap[used.values]
+            for at in np.flatnonzero((bases != owners) & (used.values < below))[:1]:
+                problem = (
+                    f"senone {used.values[at]} is shared between the base phones "
+                    f"{names[owners[at]]} and {names[bases[at]]}"
+                )
+                yield self.tables.error("phone", int(users[at]), problem=problem, hint=hint)
+                return
 
     def problems(self) -> Iterator[FormatError]:
         """Check every id of every table."""

@@ -50,8 +50,8 @@ def transition_costs(counts: NDArray[Any]) -> NDArray[np.uint8]:
 
 def is_count(values: NDArray[Any]) -> NDArray[np.bool_]:
     """Whether each value is finite and not negative."""
-    sound: NDArray[np.bool_] = np.isfinite(values) & (values >= 0)
-    return sound
+    valid: NDArray[np.bool_] = np.isfinite(values) & (values >= 0)
+    return valid
 
 
 def is_allowed_transition(matrices: NDArray[Any]) -> NDArray[np.bool_]:

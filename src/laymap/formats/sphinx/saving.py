@@ -1,4 +1,4 @@
-"""Publishing a whole model, with some of its parameters replaced."""
+"""Saving a whole model, with some of its parameters replaced."""
 
 import glob
 import os
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import faults, row_blocks
-from laymap.formats.sphinx.folder import NAMES, Files
+from laymap.formats.sphinx.common import find_invalid, row_blocks
+from laymap.formats.sphinx.folder import NAMES, TEXTS, Files
 from laymap.formats.sphinx.mdef import Mdef
 from laymap.formats.sphinx.mdef_binary import BinaryMdef
 from laymap.formats.sphinx.parameters import KINDS, Parameters
@@ -19,7 +19,7 @@ from laymap.formats.sphinx.s3 import S3, with_checksum
 from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.sendump_layout import StoredSendump, plain_sendump
 from laymap.layout import ByteOrder, LazyArray, parts_of, replaced, save
-from laymap.storage import Source, StrPath, atomic_write, publish_folder
+from laymap.storage import Source, StrPath, atomic_write, atomic_write_folder
 
 
 class _Interleaved(LazyArray):
@@ -35,15 +35,15 @@ class _Interleaved(LazyArray):
 
 
 def _checked(values: ArrayLike, shape: tuple[int, ...], kind: str, field: str) -> NDArray[Any]:
-    """New values as float32, refused if a model with them would be unsound."""
+    """New values as float32, refused if a model with them would be invalid."""
     with np.errstate(over="ignore"):
         floats = np.asarray(values).astype(np.float32, casting="same_kind", copy=False)
     if floats.shape != shape:
         raise FormatError(field=field, expected=f"the shape {shape}", found=floats.shape)
-    for expected, is_sound in KINDS["gaussians" if len(shape) == 4 else kind].rules.items():
-        for index, found in faults(floats, is_sound):
-            place = [int(at) for at in np.unravel_index(index, shape)]
-            raise FormatError(field=f"{field}{place}", expected=expected, found=found)
+    for expected, is_valid in KINDS["gaussians" if len(shape) == 4 else kind].rules.items():
+        for index, found in find_invalid(floats, is_valid):
+            position = [int(at) for at in np.unravel_index(index, shape)]
+            raise FormatError(field=f"{field}{position}", expected=expected, found=found)
     return floats
 
 
@@ -120,13 +120,16 @@ def replacements(
     return new
 
 
-def publish_model(
+def save_model(
     target: StrPath, origin: str, files: Files, new: dict[str, object], order: ByteOrder | None
 ) -> None:
-    """Write every file of the model opened from `origin`, then swap the folder into place."""
-    with publish_folder(target, NAMES) as draft:
+    """Write every file of the model opened from `origin`, and commit them together."""
+    # Text files in a folder with no model are the user's own, not another model's leftovers.
+    has_model = os.path.lexists(os.path.join(target, "means"))
+    names = [name for name in NAMES if has_model or name not in TEXTS or name in files.texts]
+    with atomic_write_folder(target, names) as staging:
         for name, file in files.binaries().items():
-            path = os.path.join(draft, name)
+            path = os.path.join(staging, name)
             if name in new:
                 save(path, new[name])
             elif not isinstance(file, Mdef):
@@ -136,11 +139,11 @@ def publish_model(
             else:
                 _copy(parts_of(file)[0].source, path)
         for name, source in files.texts.items():
-            _copy(source, os.path.join(draft, name))
-        if os.path.realpath(target) != origin:  # In its own folder they stay as they are.
-            for name in set(glob.glob("*", root_dir=origin)).difference(NAMES):
-                if os.path.isfile(path := os.path.join(origin, name)):
-                    _copy(Source.open(path), os.path.join(draft, name))
+            _copy(source, os.path.join(staging, name))
+        for name in set(glob.glob("*", root_dir=origin)).difference(NAMES):
+            path = os.path.join(origin, name)
+            if os.path.isfile(path) and not os.path.lexists(os.path.join(target, name)):
+                _copy(Source.open(path), os.path.join(staging, name))
 
 
 def _copy(source: Source, path: str) -> None:

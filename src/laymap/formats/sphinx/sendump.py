@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, TruncatedError
-from laymap.formats.sphinx.common import chosen_form, open_source, reopener
+from laymap.formats.sphinx.common import chosen_form, open_source, reopen_call
 from laymap.formats.sphinx.parameters import WEIGHT_FORMS
 from laymap.formats.sphinx.probabilities import LOGBASE, SHIFT, Quantised
 from laymap.formats.sphinx.s3 import Matrices, with_checksum
-from laymap.formats.sphinx.sendump_layout import Packed, StoredSendump, settings_of
-from laymap.layout import ByteOrder, LazyArray, Opened, replaced, resolve, save
+from laymap.formats.sphinx.sendump_layout import Packed, read_sendump, settings_of
+from laymap.layout import ByteOrder, LazyArray, Opened, replaced, save
 from laymap.storage import Source, StrPath
 
 _ROW_ALIGNMENT = 4
@@ -25,8 +25,8 @@ class Sendump(Opened):
 
     def __init__(self, source: Source, **of_model: int | None) -> None:
         self.path = source.path
-        self.stored = resolve(StoredSendump, source, **of_model)
-        super().__init__(reopener(open_sendump, source, **of_model), [self.stored])
+        self.stored = read_sendump(source, **of_model)
+        super().__init__(reopen_call(open_sendump, source, **of_model), [self.stored])
         body = self.stored.body
         self.codes = body.codes
         """The stored bytes, as a view of shape (stream, density, byte of the row)."""
@@ -126,6 +126,21 @@ def open_sendump(
     n_stream: int | None = None,
     n_density: int | None = None,
 ) -> Sendump:
-    """Open a sendump alone. The counts stand in for those that an old file does not state."""
+    """Open a sendump, the quantised mixture weights, without its model.
+
+    Args:
+        path: The file.
+        mmap: False reads it into memory instead of mapping it.
+        writable: True gives copy-on-write views; the file never changes.
+        n_sen: The number of senones, if an old file does not state it.
+        n_stream: Likewise, of streams.
+        n_density: Likewise, of densities.
+
+    Returns:
+        The sendump, whose `weights[senones]` decodes only what is selected.
+
+    Raises:
+        FormatError: The file is damaged, or of the Sphinx-II or the Huffman-coded variant.
+    """
     counts = {"n_sen": n_sen, "n_stream": n_stream, "n_density": n_density}
     return Sendump(open_source(path, mmap=mmap, writable=writable), **counts)

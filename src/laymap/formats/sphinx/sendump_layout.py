@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.sphinx.common import row_blocks
+from laymap.formats.sphinx.common import read_layout, row_blocks
 from laymap.layout import (
     REST,
     ByteOrder,
@@ -21,7 +21,9 @@ from laymap.layout import (
     nested,
     raw,
     repeat,
+    resolve,
 )
+from laymap.storage import Source
 
 _SETTING = re.compile(rb"(\w+) +(\d{1,10}(?:\.\d{1,20})?)\s*\0?")
 _TITLES = 2
@@ -68,14 +70,12 @@ def _body(records: tuple[Record, ...], *of_model: int | None) -> Plain | Packed:
     settings = settings_of(records)
     if settings.get("huffman_coded"):
         raise FormatError("Huffman-coded weights are not supported, nor does the decoder read them")
-    if "cluster_count" not in settings:
-        raise FormatError("it has no cluster_count: the Sphinx-II variant is not supported")
     keys = {"n_stream": "feature_count", "n_density": "mixture_count", "n_sen": "model_count"}
     counts = {
         name: int(settings.get(key, 0)) or known
         for (name, key), known in zip(keys.items(), of_model, strict=True)
     }
-    coding = (settings["cluster_count"], settings.get("cluster_bits", 8))
+    coding = (settings.get("cluster_count", 0), settings.get("cluster_bits", 8))
     if coding == (0, 8):
         return nested(Plain, {"n_stream": counts["n_stream"]})
     if coding not in ((15, 4), (16, 4)):
@@ -89,14 +89,54 @@ def _body(records: tuple[Record, ...], *of_model: int | None) -> Plain | Packed:
     return nested(Packed, counts)
 
 
+def _is_first_length(length: int, _file_size: int) -> bool:
+    return 0 < length < 1000
+
+
 @layout
 class StoredSendump:
     n_stream: int | None = given(None)
     n_density: int | None = given(None)
     n_sen: int | None = given(None)
-    order: ByteOrder = byte_order_where(lambda size, _: 0 < size < 1000, "a length from 1 to 999")
+    order: ByteOrder = byte_order_where(_is_first_length, "a length from 1 to 999")
     records: tuple[Record, ...] = repeat(nested(Record), until=lambda record: not record.size)
     body: Plain | Packed = built(_body, records, n_stream, n_density, n_sen)
+
+
+@layout
+class _SphinxTwo:
+    """Four streams; each density has a table of 256 int32, and then a byte for each senone."""
+
+    order: ByteOrder = byte_order_where(_is_first_length, "a length from 1 to 999")
+    records: tuple[Record, ...] = repeat(nested(Record), until=lambda record: not record.size)
+    n_density: int = i32(min=1)
+    n_column: int = i32(min=1)
+    rows: NDArray[np.uint8] = array(np.uint8, 4, n_density, n_column + 1024)
+
+
+def read_sendump(source: Source, **of_model: int | None) -> StoredSendump:
+    """Read a sendump. As in the decoder, one with no `cluster_count` is plain.
+
+    The Sphinx-II variant lacks that key too, and only its size tells it apart.
+    """
+    try:
+        stored = read_layout(StoredSendump, source, **of_model)
+    except FormatError:
+        _refuse_sphinx_two(source)
+        raise
+    if isinstance(stored.body, Plain) and not stored.body.n_stream:  # Nothing checked its size.
+        _refuse_sphinx_two(source)
+    return stored
+
+
+def _refuse_sphinx_two(source: Source) -> None:
+    try:
+        records = resolve(_SphinxTwo, source).records
+    except FormatError:
+        return
+    if "cluster_count" not in settings_of(records):
+        problem = "it is a Sphinx-II sendump, which neither laymap nor the decoder reads"
+        raise FormatError(problem, path=source) from None
 
 
 def plain_sendump(

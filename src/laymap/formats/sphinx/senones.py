@@ -25,7 +25,7 @@ class Senones(LazyArray):
         self.dtype = self._sseq.dtype.newbyteorder("=")
 
     def __getitem__(self, index: Any) -> Any:
-        # One sound phone, as a look-up gives it, is worth sparing the machinery for arrays.
+        # One valid phone, as a look-up gives it, is worth sparing the machinery for arrays.
         if type(index) is int and 0 <= index < self.shape[0]:
             width = self.shape[1]
             start = self._ssid.item(index) * width

@@ -14,7 +14,7 @@ from laymap.formats.sphinx.mdef_writing import DESCRIPTOR
 from laymap.formats.sphinx.s3 import PLAIN_HEADER, Gaussians, Matrices, with_checksum
 from laymap.formats.sphinx.tree import LEVELS, build_tree, level_sizes
 from laymap.layout import ByteOrder, Streamed, dtype_of, save
-from laymap.storage import StrPath, publish_folder
+from laymap.storage import StrPath, atomic_write_folder
 
 _N_CIPHONE = 42
 _N_STATE = 3
@@ -86,8 +86,8 @@ def write_model(folder: StrPath, size: int, *, seed: int = 0) -> None:
         "mixture_weights": Matrices(values=values(n_sen, 1, n_density)),
         "transition_matrices": Matrices(values=np.tile(stay_or_advance, (_N_CIPHONE, 1, 1))),
     }
-    with publish_folder(folder, NAMES) as draft:
+    with atomic_write_folder(folder, NAMES) as staging:
         mdef = random_mdef(_N_CIPHONE, n_phone - _N_CIPHONE, n_phone, seed)
-        save(os.path.join(draft, "mdef"), mdef)
+        save(os.path.join(staging, "mdef"), mdef)
         for name, body in bodies.items():
-            save(os.path.join(draft, name), with_checksum(body, ByteOrder.LITTLE, PLAIN_HEADER))
+            save(os.path.join(staging, name), with_checksum(body, ByteOrder.LITTLE, PLAIN_HEADER))

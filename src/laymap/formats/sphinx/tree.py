@@ -23,7 +23,7 @@ def level_sizes(n_ciphone: int) -> tuple[int, int, int, int]:
 
 
 def triphone_keys(triphones: NDArray[np.void], n_ciphone: int) -> Ids:
-    """The place of each entry in a table indexed by `LEVELS`."""
+    """The index of each entry in a table indexed by `LEVELS`."""
     keys: Ids = triphones[LEVELS[0]].astype(np.intp)
     for level in LEVELS[1:]:
         keys *= n_ciphone
@@ -77,8 +77,8 @@ def tree_problems(mdef: BinaryMdef) -> Iterator[FormatError]:
     """Walk the tree a level at a time; it must lead to each triphone by that triphone's key."""
     tree, n_ciphone = np.asarray(mdef.cd_tree), mdef.n_ciphone
 
-    def first(unsound: Ids, nodes: Ids, expected: str) -> Iterator[FormatError]:
-        for node in nodes[unsound][:1]:
+    def first(invalid: Ids, nodes: Ids, expected: str) -> Iterator[FormatError]:
+        for node in nodes[invalid][:1]:
             found = "ctx={}, n_down={}, down={}".format(*tree[node].tolist())
             yield mdef.error("cd_tree", node, expected=expected, found=found)
 
@@ -105,12 +105,12 @@ def tree_problems(mdef: BinaryMdef) -> Iterator[FormatError]:
         nodes, keys = ranges(down, n_down), np.repeat(keys, n_down)
 
     phone_keys = triphone_keys(np.asarray(mdef.phone), n_ciphone)
-    sound = (n_down == 0) & (down >= n_ciphone) & (down < mdef.n_phone)
-    sound[sound] = phone_keys[down[sound]] == keys[sound]
+    valid = (n_down == 0) & (down >= n_ciphone) & (down < mdef.n_phone)
+    valid[valid] = phone_keys[down[valid]] == keys[valid]
     empty = (n_down == 0) & (down == -1)
-    yield from first(~(sound | empty), nodes, "a leaf with the id of the triphone that it spells")
+    yield from first(~(valid | empty), nodes, "a leaf with the id of the triphone that it spells")
     lost = n_ciphone + np.flatnonzero(
-        np.bincount(down[sound], minlength=mdef.n_phone)[n_ciphone:] == 0
+        np.bincount(down[valid], minlength=mdef.n_phone)[n_ciphone:] == 0
     )
     if lost.size:
         yield mdef.error(
