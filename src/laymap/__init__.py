@@ -8,11 +8,21 @@ from laymap.errors import ClosedError, FormatError, LaymapError, LimitError, Tru
 if TYPE_CHECKING:
     from laymap.formats.detection import check, open
     from laymap.layout import byte_map, native, save
-    from laymap.sampling import Sampler
+    from laymap.sampling import (
+        BalancedSampler,
+        BucketSampler,
+        MixtureSampler,
+        Sampler,
+        WeightedSampler,
+    )
 else:
     # Loading on first use keeps `import laymap` quicker than `import numpy`.
     _HOMES = {
+        "BalancedSampler": "laymap.sampling",
+        "BucketSampler": "laymap.sampling",
+        "MixtureSampler": "laymap.sampling",
         "Sampler": "laymap.sampling",
+        "WeightedSampler": "laymap.sampling",
         "byte_map": "laymap.layout",
         "check": "laymap.formats.detection",
         "native": "laymap.layout",
@@ -31,12 +41,16 @@ else:
 
 
 __all__ = [
+    "BalancedSampler",
+    "BucketSampler",
     "ClosedError",
     "FormatError",
     "LaymapError",
     "LimitError",
+    "MixtureSampler",
     "Sampler",
     "TruncatedError",
+    "WeightedSampler",
     "byte_map",
     "check",
     "native",

@@ -80,13 +80,41 @@ class TestCollate:
         assert unpacked(batch) == payloads
 
     @pytest.mark.parametrize("library", ["numpy", "torch"])
-    def test_arrays_are_stacked_packed_or_listed(self, ours, library):
-        def collated(*shapes):
-            return ours.collate([peer(library).ones(shape) for shape in shapes])
+    def test_a_batchs_type_never_depends_on_its_lengths(self, ours, library):
+        def collated(*shapes, ragged=False):
+            samples = [{"audio": peer(library).ones(shape)} for shape in shapes]
+            return ours.collate(samples, ragged)["audio"]
 
         assert collated((2, 3), (2, 3)).shape == (2, 2, 3)
-        assert collated((2, 3), (4, 3)).data.shape == (6, 3)
-        assert [item.shape for item in collated((2, 3), (2, 4))] == [(2, 3), (2, 4)]
+        assert collated((2, 3), (2, 3), ragged=["audio"]).lengths.tolist() == [2, 2]
+        assert collated((2, 3), (4, 3), ragged=True).data.shape == (6, 3)
+        with pytest.raises(ValueError, match=r"\(2, 3\) and \(4, 3\); pass ragged=\['audio'\]"):
+            collated((2, 3), (4, 3))
+        with pytest.raises(ValueError, match=r"field 'audio' differ in shape.*use a transform"):
+            collated((2, 3), (2, 4), ragged=True)
+
+    @pytest.mark.parametrize("ragged", [["0.x"], "0.x", ["0.0"], [0], True])
+    def test_ragged_fields_are_named_by_key_or_index(self, ours, ragged):
+        point = collections.namedtuple("point", "x")
+        (x,), label, other = ours.collate([(point(np.ones(2)), np.int8(3), np.ones(2))], ragged)
+        assert (type(x), label.tolist()) == (ours.Packed, [3])
+        assert isinstance(other, ours.Packed) == (ragged is True)
+
+    def test_ragged_lists(self, ours):
+        samples = [{"ids": [], "texts": [b"a", b"bc"]}, {"ids": [4, 5], "texts": [b"d"]}]
+        batch = ours.collate(samples, True)
+        assert listed(batch["ids"]) == [[], [4, 5]]
+        assert list(map(unpacked, batch["texts"])) == [[b"a", b"bc"], [b"d"]]
+        with pytest.raises(ValueError, match=r"differ in length: 0 and 2; pass ragged=\['ids'\]"):
+            ours.collate(samples)
+
+    def test_a_field_that_only_some_samples_have_is_refused(self, ours):
+        with pytest.raises(ValueError, match=r"differ in their keys.*'extra'"):
+            ours.collate([{"a": 1}, {"a": 1, "extra": 2}])
+
+    def test_samples_that_are_stacked_already_are_copied(self, ours):
+        rows = np.ones((2, 3), np.float32)
+        assert ours.collate(rows).add_(1).tolist() == (rows + 1).tolist() == [[2] * 3] * 2
 
     def test_a_batch_owns_its_memory_in_native_order(self, ours):
         stored = np.frombuffer(b"\0\1\0\2", ">i2")
@@ -104,7 +132,8 @@ class TestCollate:
 
     def test_labels_of_mixed_kinds_keep_their_values(self, ours):
         assert ours.collate([1, 2.5]).tolist() == [1, 2.5]
-        assert listed(ours.collate([1.5, np.ones(2, np.float32)])) == [1.5, [1, 1]]
+        with pytest.raises(ValueError, match="differ in shape"):
+            ours.collate([1.5, np.ones(2, np.float32)])
 
     def test_a_packed_batch(self, ours, torch):
         batch = pickle.loads(pickle.dumps(ours.collate([b"\1\2", b"", b"\3"])))
@@ -234,7 +263,7 @@ class TestLoader:
     def test_a_launched_process_needs_its_process_group(self, ours, monkeypatch):
         monkeypatch.setenv("WORLD_SIZE", "2")
         with pytest.raises(ValueError, match="WORLD_SIZE is 2"):
-            ours.Loader(range(4), 2)
+            list(ours.Loader(range(4), 2))
 
 
 class TestTensors:

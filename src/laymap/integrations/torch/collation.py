@@ -1,17 +1,21 @@
 """Samples into batches, where torch's own collation refuses unequal or read-only arrays."""
 
 import itertools
+import numbers
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import attrs
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from laymap.integrations.torch.conversion import as_tensor
+
+Ragged: TypeAlias = bool | Collection[str | int]
+"""Which parts of a sample vary in length: all, none, or the fields named."""
 
 _LARGE_BYTES = 1 << 14
 """From this size a tensor for each sample pays, as torch stacks straight into shared memory."""
@@ -61,55 +65,136 @@ class Packed:
         return type(self), (self.data, self.offsets.numpy())
 
 
-def collate(samples: Sequence[Any]) -> Any:
+def collate(samples: Sequence[Any], ragged: Ragged = False) -> Any:
     """Make a batch that owns its memory; a `collate_fn` for any `DataLoader`.
 
-    Raw bytes, which are `bytes` or one-dimensional uint8 arrays, always give a `Packed`. Other
-    arrays and tensors are stacked if their shapes agree, packed if only their lengths differ, and
-    otherwise listed. Tuples, lists and mappings are collated by field; the rest is left to torch.
+    A batch's type never depends on the lengths that happen to be in it. Raw bytes, which are
+    `bytes` or one-dimensional uint8 arrays, and ragged fields give a `Packed`. Other arrays and
+    tensors are stacked. Tuples, lists and mappings are collated by field; torch does the rest.
+
+    Args:
+        samples: The items of one batch.
+        ragged: What varies in length along its first axis: True for every array and list, or some
+            fields, by key or by index. A nested field is named like `"audio.samples"`.
+
+    Returns:
+        A batch with the structure of one sample.
+
+    Raises:
+        ValueError: The samples differ in their fields, or in a shape that is not declared ragged.
+
+    Example:
+        >>> batch = collate([(np.ones(3), 0), (np.ones(5), 1)], ragged=[0])
+        >>> batch[0].padded().shape, batch[1]
+        (torch.Size([2, 5]), tensor([0, 1]))
     """
-    first, kinds = samples[0], set(map(type, samples))
+    if isinstance(ragged, bool):
+        return _collate(samples, _Field(None, ragged, frozenset()))
+    names = [ragged] if isinstance(ragged, str | int) else ragged
+    return _collate(samples, _Field(None, False, frozenset(map(str, names))))
+
+
+class _Field(NamedTuple):
+    """A part of the samples, which is the whole if it has no name."""
+
+    name: str | None
+    ragged: bool
+    ragged_names: frozenset[str]
+
+    def child(self, *aliases: object) -> "_Field":
+        names = [str(alias) if self.name is None else f"{self.name}.{alias}" for alias in aliases]
+        ragged = self.ragged or not self.ragged_names.isdisjoint(names)
+        return _Field(names[0], ragged, self.ragged_names)
+
+    def mismatch(self, what: str, found: Iterable[Any], *, only_length: bool) -> ValueError:
+        first, second = sorted(found, key=str)[:2]
+        subject, option = "the samples", "True"
+        if self.name is not None:
+            name = int(self.name) if self.name.isdecimal() else self.name
+            subject, option = f"the values of field {name!r}", repr([name])
+        if only_length:
+            remedy = f"pass ragged={option} to get a Packed batch"
+        else:
+            remedy = "ragged= allows only lengths to differ, so use a transform or a collate_fn"
+        return ValueError(f"{subject} differ in {what}: {first} and {second}; {remedy}")
+
+
+def _collate(samples: Sequence[Any], field: _Field) -> Any:
+    first = samples[0]
+    stacked = isinstance(samples, np.ndarray) and samples.dtype.kind in "biufc"
+    if stacked and not (field.ragged or _is_bytes(first)):
+        return as_tensor(np.array(samples))
+    kinds = set(map(type, samples))
     if isinstance(first, bytes | bytearray | memoryview):
         return _pack([np.frombuffer(sample, np.uint8) for sample in samples])
     if any(issubclass(kind, np.ndarray | np.generic) for kind in kinds - {np.str_}):
-        return _collate_arrays(samples if kinds == {np.ndarray} else list(map(np.asarray, samples)))
+        arrays = samples if kinds == {np.ndarray} else list(map(np.asarray, samples))
+        return _collate_arrays(arrays, field)
     if isinstance(first, torch.Tensor):
-        return _collate_tensors(samples)
-    if isinstance(first, Mapping):
-        return {key: collate([sample[key] for sample in samples]) for key in first}
-    if isinstance(first, tuple | list):
-        fields = [collate(field) for field in zip(*samples, strict=True)]
-        return type(first)(*fields) if hasattr(first, "_fields") else fields
-    if kinds == {int, float}:  # Torch goes by the first sample, and would round the floats.
+        if _needs_packing(samples, field):
+            return Packed(torch.cat(list(samples)), _offsets(samples))
+    elif isinstance(first, Mapping):
+        return _collate_mappings(samples, field)
+    elif isinstance(first, list) and field.ragged:
+        return _collate_ragged_lists(samples, field)
+    elif isinstance(first, tuple | list):
+        return _collate_sequences(samples, field)
+    elif kinds == {int, float}:  # Torch goes by the first sample, and would round the floats.
         return torch.tensor(samples, dtype=torch.float64)
     return default_collate(list(samples))
 
 
-def _collate_arrays(arrays: Sequence[NDArray[Any]]) -> torch.Tensor | Packed | list[torch.Tensor]:
-    if arrays[0].dtype == np.uint8 and arrays[0].ndim == 1:
+def _collate_arrays(arrays: Sequence[NDArray[Any]], field: _Field) -> torch.Tensor | Packed:
+    if _is_bytes(arrays[0]) or _needs_packing(arrays, field):
         return _pack(arrays)
-    shapes = {array.shape for array in arrays}
-    if len(shapes) == 1:
-        if arrays[0].nbytes >= _LARGE_BYTES and all(array.flags.writeable for array in arrays):
-            return _collate_tensors(list(map(as_tensor, arrays)))
-        return as_tensor(np.array(arrays))
-    if _differ_in_length_alone(shapes):
-        return _pack(arrays)
-    return [as_tensor(np.array(array)) for array in arrays]
-
-
-def _collate_tensors(items: Sequence[torch.Tensor]) -> torch.Tensor | Packed | list[torch.Tensor]:
-    shapes = {tuple(item.shape) for item in items}
-    if len(shapes) == 1:
-        stacked: torch.Tensor = default_collate(list(items))
+    large_in_worker = arrays[0].nbytes >= _LARGE_BYTES and get_worker_info() is not None
+    if large_in_worker and all(array.flags.writeable for array in arrays):
+        stacked: torch.Tensor = default_collate(list(map(as_tensor, arrays)))
         return stacked
-    if _differ_in_length_alone(shapes):
-        return Packed(torch.cat(list(items)), _offsets(items))
-    return list(items)
+    return as_tensor(np.array(arrays))
 
 
-def _differ_in_length_alone(shapes: set[tuple[int, ...]]) -> bool:
-    return () not in shapes and len({shape[1:] for shape in shapes}) == 1
+def _collate_mappings(samples: Sequence[Mapping[Any, Any]], field: _Field) -> dict[Any, Any]:
+    keys = samples[0].keys()
+    for sample in samples:
+        if sample.keys() != keys:
+            raise field.mismatch("their keys", [list(keys), list(sample)], only_length=False)
+    return {key: _collate([sample[key] for sample in samples], field.child(key)) for key in keys}
+
+
+def _collate_sequences(samples: Sequence[Sequence[Any]], field: _Field) -> Sequence[Any]:
+    first = samples[0]
+    if len(lengths := set(map(len, samples))) > 1:
+        raise field.mismatch("length", lengths, only_length=isinstance(first, list))
+    names = getattr(first, "_fields", None)
+    columns = [
+        _collate(column, field.child(names[index], index) if names else field.child(index))
+        for index, column in enumerate(zip(*samples, strict=True))
+    ]
+    return type(first)(*columns) if names else columns
+
+
+def _collate_ragged_lists(samples: Sequence[list[Any]], field: _Field) -> Packed | list[Any]:
+    """Lists of numbers are packed. Of anything else, each list is a batch of its own."""
+    items = list(itertools.chain.from_iterable(samples))
+    if not items:
+        return Packed(torch.empty(0, dtype=torch.int64), _offsets(samples))
+    if isinstance(items[0], numbers.Number):
+        return Packed(_collate(items, field), _offsets(samples))
+    return [_collate(sample, field) if sample else [] for sample in samples]
+
+
+def _is_bytes(array: NDArray[Any]) -> bool:
+    return array.dtype == np.uint8 and array.ndim == 1
+
+
+def _needs_packing(items: Sequence[Any], field: _Field) -> bool:
+    """Whether arrays are to be packed rather than stacked; raises if their shapes forbid it."""
+    shapes = {tuple(item.shape) for item in items}
+    only_length = () not in shapes and len({shape[1:] for shape in shapes}) == 1
+    if len(shapes) > 1 and not (field.ragged and only_length):
+        raise field.mismatch("shape", shapes, only_length=only_length)
+    return field.ragged and only_length
 
 
 def _pack(arrays: Sequence[NDArray[Any]]) -> Packed:

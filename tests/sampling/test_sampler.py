@@ -12,12 +12,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from laymap import Sampler
-from tests.support import peer
-
-
-@pytest.fixture(autouse=True)
-def no_launcher(monkeypatch):
-    monkeypatch.delenv("WORLD_SIZE", raising=False)
+from tests.sampling.support import assert_uniform, in_order, order
 
 
 def ranks(count, batch_size, world_size, **options):
@@ -27,23 +22,8 @@ def ranks(count, batch_size, world_size, **options):
     ]
 
 
-def in_order(iterables):
-    """The positions of all ranks, step by step; fails if one rank has more steps."""
-    return [p for step in zip(*iterables, strict=True) for batch in step for p in batch]
-
-
-def order(count, epoch=0, **options):
-    sampler = Sampler(count, count, **options)
-    sampler.set_epoch(epoch)
-    return next(sampler.arrays())
-
-
 def shareable(count, batch_size, world_size):
     return count % world_size == 0 or (batch_size > 1 and count > world_size)
-
-
-def assert_uniform(counts):
-    assert 1e-4 < peer("scipy.stats").chisquare(np.ravel(counts)).pvalue < 1 - 1e-4
 
 
 class TestStoredOrders:
@@ -87,7 +67,7 @@ class TestStoredOrders:
         assert list(resumed) == [[6, 1, 9], [3, 8, 7]]
 
 
-class TestShares:
+class TestSharding:
     def test_every_small_case_is_shared_evenly_or_refused(self):
         for count, batch_size, world_size in itertools.product(range(40), range(1, 6), range(1, 7)):
             if not shareable(count, batch_size, world_size):
@@ -154,53 +134,10 @@ class TestShares:
     def test_a_launched_process_must_state_its_rank(self, monkeypatch):
         monkeypatch.setenv("WORLD_SIZE", "2")
         with pytest.raises(ValueError, match="WORLD_SIZE is 2"):
-            Sampler(10, 2)
+            list(Sampler(10, 2))
         assert len(Sampler(10, 2, rank=0, world_size=1)) == 5
         monkeypatch.setenv("WORLD_SIZE", "1")
         assert len(Sampler(10, 2)) == 5
-
-
-class TestEpochs:
-    def test_a_finished_epoch_advances(self):
-        sampler = Sampler(50, 8)
-        for epoch in range(3):
-            assert sampler.epoch == epoch
-            assert in_order([sampler]) == order(50, epoch).tolist()
-
-    @pytest.mark.parametrize("drop_last", [False, True])
-    def test_taking_exactly_all_batches_finishes_the_epoch(self, drop_last):
-        sampler = Sampler(50, 8, drop_last=drop_last)
-        list(itertools.islice(sampler, len(sampler)))
-        assert next(iter(sampler)) == order(50, 1)[:8].tolist()
-
-    def test_an_unfinished_epoch_starts_from_the_top(self):
-        sampler = Sampler(50, 8)
-        assert next(iter(sampler)) == next(iter(sampler))
-
-    def test_set_epoch_repeats_an_order(self):
-        sampler = Sampler(50, 8)
-        first = list(itertools.islice(sampler, len(sampler)))
-        sampler.set_epoch(0)
-        assert list(sampler) == first
-
-    def test_an_iterator_left_behind_does_not_move_the_sampler(self):
-        sampler = Sampler(50, 8)
-        old = iter(sampler)
-        next(old)
-        sampler.set_epoch(5)
-        assert in_order([old]) == order(50)[8:].tolist()
-        assert (sampler.epoch, sampler.state_dict()["position"]) == (5, 0)
-
-    @pytest.mark.parametrize("taken", [0, 3, 7])
-    def test_upcoming_looks_ahead_and_changes_nothing(self, taken):
-        sampler = Sampler(50, 8)
-        running = iter(sampler)
-        list(itertools.islice(running, taken))
-        state = sampler.state_dict()
-        ahead, later = sampler.upcoming(), sampler.upcoming()
-        expected = [batch.tolist() for batch in ahead]
-        assert sampler.state_dict() == state
-        assert list(running) == expected == [batch.tolist() for batch in later]
 
 
 class TestResuming:
@@ -221,7 +158,8 @@ class TestResuming:
                 sampler.load_state_dict(state)
             left = math.ceil((count - len(seen)) / math.prod(shape))
             steps = data.draw(st.integers(0, left))
-            seen += in_order(itertools.islice(sampler, steps) for sampler in samplers)
+            running = list(map(iter, samplers))
+            seen += in_order(itertools.islice(batches, steps) for batches in running)
             state = samplers[0].state_dict()
             assert all(sampler.state_dict() == state for sampler in samplers)
         last = Sampler(count, 4)
@@ -241,16 +179,6 @@ class TestResuming:
         iter(resumed)  # As torch does, before the iterator that it uses.
         assert list(resumed) == list(running)
         assert list(resumed) == list(sampler)
-
-    def test_a_loaded_position_serves_once_and_only_in_its_epoch(self):
-        sampler = Sampler(50, 8)
-        state = sampler.state_dict() | {"position": 16}
-        sampler.load_state_dict(state)
-        assert next(iter(sampler)) == order(50)[16:24].tolist()
-        assert next(iter(sampler)) == order(50)[:8].tolist()
-        sampler.load_state_dict(state)
-        sampler.set_epoch(1)
-        assert in_order([sampler]) == order(50, 1).tolist()
 
     def test_the_end_of_a_huge_epoch_is_reached_at_once(self):
         sampler = Sampler(10**10, 4)
