@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import OURS, Row, in_fresh_process, interleave
 from laymap.formats import safetensors, tensor
-from laymap.layout import arrow
+from laymap.layout.plaintext import arrow
 
 MODEL = "openai/whisper-tiny"
 ENTRIES = 5_000_000
@@ -23,7 +23,7 @@ CONVERSION = """
 import json, sys, threading, time
 from benchmarks.harness import status_bytes
 from laymap.formats import tensor
-from laymap.layout import arrow
+from laymap.layout.plaintext import arrow
 
 if sys.argv[3] == "False":
     arrow.MIN_BYTES = float("inf")

@@ -18,8 +18,8 @@ import atheris
 
 with atheris.instrument_imports(include=["laymap"]):
     import laymap
-    from laymap.formats import nntrainer, recordio, safetensors, sphinx, tensor, timl  # noqa: F401
-    from tests.conformance.test_conformance import SAMPLES, plain
+    from laymap.formats import recordio
+    from tests.conformance.catalogue import SAMPLES, plain
 
 FINDINGS = Path("build/fuzz")
 LIMITS = ["-rss_limit_mb=1500", "-malloc_limit_mb=500", "-timeout=10", "-max_len=4096"]
@@ -48,7 +48,7 @@ def fuzz(name, seconds, scratch):
             if type(opened) is kind:  # A changed file may well be one of another format.
                 plain(sample.values(opened))
         laymap.check(path)
-        if file.suffix in (".rec", ".idx"):
+        if path.suffix == ".rec":
             with contextlib.suppress(laymap.LaymapError):
                 recordio.repair(path, scratch / "repaired.rec")
                 repaired = scratch / "repaired.rec"

@@ -3,11 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from laymap.errors import ClosedError, FormatError, LaymapError, LimitError, TruncatedError
+from laymap.errors import (
+    ChangedError,
+    ClosedError,
+    FormatError,
+    LaymapError,
+    LimitError,
+    TruncatedError,
+)
 
 if TYPE_CHECKING:
-    from laymap.formats.detection import check, open
+    from laymap.formats.opening import check, open
+    from laymap.formats.registry import Format, register
     from laymap.layout import byte_map, native, save
+    from laymap.records import concat, open_records
     from laymap.sampling import (
         BalancedSampler,
         BucketSampler,
@@ -15,18 +24,24 @@ if TYPE_CHECKING:
         Sampler,
         WeightedSampler,
     )
+    from laymap.storage.prefetch import prefetch
 else:
     # Loading on first use keeps `import laymap` quicker than `import numpy`.
     _HOMES = {
         "BalancedSampler": "laymap.sampling",
         "BucketSampler": "laymap.sampling",
+        "Format": "laymap.formats.registry",
         "MixtureSampler": "laymap.sampling",
         "Sampler": "laymap.sampling",
         "WeightedSampler": "laymap.sampling",
         "byte_map": "laymap.layout",
-        "check": "laymap.formats.detection",
+        "check": "laymap.formats.opening",
+        "concat": "laymap.records",
         "native": "laymap.layout",
-        "open": "laymap.formats.detection",
+        "open": "laymap.formats.opening",
+        "open_records": "laymap.records",
+        "prefetch": "laymap.storage.prefetch",
+        "register": "laymap.formats.registry",
         "save": "laymap.layout",
     }
 
@@ -43,7 +58,9 @@ else:
 __all__ = [
     "BalancedSampler",
     "BucketSampler",
+    "ChangedError",
     "ClosedError",
+    "Format",
     "FormatError",
     "LaymapError",
     "LimitError",
@@ -53,7 +70,11 @@ __all__ = [
     "WeightedSampler",
     "byte_map",
     "check",
+    "concat",
     "native",
     "open",
+    "open_records",
+    "prefetch",
+    "register",
     "save",
 ]

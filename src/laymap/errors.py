@@ -1,6 +1,9 @@
 """Everything that laymap raises about a file."""
 
+import contextlib
 import os
+from collections.abc import Iterator
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -15,6 +18,9 @@ class LaymapError(Exception):
 
     def __str__(self) -> str:
         return printable(super().__str__())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
 
 class FormatError(LaymapError, ValueError):
@@ -68,8 +74,24 @@ class LimitError(LaymapError):
     """The input passes a stated limit, or the machine has no room for it."""
 
 
+class ChangedError(LaymapError):
+    """A file is no longer the version that was opened."""
+
+
 class ClosedError(LaymapError, ValueError):
     """An object was used after `close()`."""
+
+
+@contextlib.contextmanager
+def error_context(**place: Any) -> Iterator[None]:
+    """Fill in the attributes that a `FormatError` from the block lacks, such as its `path`."""
+    try:
+        yield
+    except FormatError as error:
+        for name, value in place.items():
+            if getattr(error, name) is None:
+                setattr(error, name, value)
+        raise
 
 
 def _shorten(text: str, limit: int = 200) -> str:

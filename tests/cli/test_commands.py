@@ -8,7 +8,7 @@ import pytest
 from laymap.cli import COMMANDS, bench
 from laymap.formats import safetensors
 from laymap.formats.detection import detect
-from tests.conformance.test_conformance import SAMPLES
+from tests.conformance.catalogue import SAMPLES
 from tests.formats.recordio.files import numbered, write
 from tests.support import peer
 
@@ -105,7 +105,7 @@ def test_option_values_are_read_by_their_type(tmp_path, command, option, code):
 @pytest.mark.parametrize(
     ("sample", "target", "written"),
     [
-        ("NNTrainer checkpoint", "out.ini", "NNTrainer model"),
+        ("NNTrainer checkpoint", "out.ini", "nntrainer"),
         ("NNTrainer checkpoint", "out.safetensors", "safetensors"),
         ("sphinx mdef", "out.safetensors", None),
         ("tensor coordinate", "out.npy", None),

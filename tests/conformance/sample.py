@@ -1,4 +1,7 @@
-"""What a format hands to the conformance suite: a module in `samples/` with a list `SAMPLES`."""
+"""What a format hands to the conformance suite: a module in `samples/` with a list `SAMPLES`.
+
+A sample that opens as a record set or an array map gets the tests of that engine too.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,5 +28,7 @@ class Sample:
     """By default `numpy.memmap`."""
     has_structure: bool = True
     """False if any bytes of the right length are a valid file."""
+    unlisted_bytes: int = 0
+    """The most bytes of its files, other than zeros, that the byte map may leave as padding."""
     detected: bool = True
     """Whether `laymap.open` and the command line know it with no options."""

@@ -1,7 +1,6 @@
 """The rules that every format keeps."""
 
 import gc
-import importlib
 import json
 import mmap
 import multiprocessing
@@ -15,12 +14,9 @@ import numpy as np
 import pytest
 
 import laymap
-
-SAMPLES = {
-    sample.name: sample
-    for file in sorted((Path(__file__).parent / "samples").glob("*.py"))
-    for sample in importlib.import_module(f"tests.conformance.samples.{file.stem}").SAMPLES
-}
+from laymap.records import RecordSet
+from laymap.storage.mapping import address_of
+from tests.conformance.catalogue import SAMPLES, plain
 
 
 @pytest.fixture(params=SAMPLES)
@@ -37,15 +33,6 @@ def path(sample, tmp_path):
 def spawned():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         yield pool
-
-
-def plain(value):
-    """Comparable, and independent of the file."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
 
 
 def read(sample, path, **options):
@@ -73,9 +60,10 @@ def test_stored_arrays_are_read_only_views_of_one_mapping_per_file(sample, tmp_p
         for view in sample.views(opened):
             root = root_of(view)
             assert type(view) is (sample.view_type or np.memmap)
-            assert isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
+            is_joined = isinstance(opened, RecordSet) and len(opened.paths) > 1
+            assert isinstance(root.base, mmap.mmap) and isinstance(root, np.memmap) != is_joined
             assert np.shares_memory(view, root) and not view.flags.writeable
-            assert roots.setdefault(root.filename, root) is root
+            assert roots.setdefault(getattr(root, "filename", None), root) is root
         assert opened.mapped
 
 
@@ -192,12 +180,28 @@ def test_closing_frees_every_descriptor_without_the_cycle_collector(sample, path
         gc.enable()
 
 
-def test_every_byte_is_in_the_byte_map(sample, path):
-    ends = {}
+def test_the_byte_map_covers_every_byte_and_takes_no_content_for_padding(sample, path):
+    ends, unlisted = {}, 0
     for row in laymap.byte_map(sample.open(path)):
-        assert row.offset == ends.get(row.file, 0), row
-        ends[row.file] = row.offset + row.size
+        assert row.offset <= ends.get(row.file, 0), row
+        ends[row.file] = max(row.offset + row.size, ends.get(row.file, 0))
+        if row.field == "(padding)":
+            unlisted += len(
+                Path(row.file).read_bytes()[row.offset :][: row.size].replace(b"\0", b"")
+            )
     assert ends and ends == {file: os.path.getsize(file) for file in ends}
+    assert unlisted <= sample.unlisted_bytes
+
+
+def test_the_byte_map_says_where_each_view_lies(sample, path):
+    opened = sample.open(path)
+    rows = [row for row in laymap.byte_map(opened) if row.view]
+    for view in filter(np.size, sample.views(opened)):
+        root = root_of(view)
+        if getattr(root, "filename", None):  # Joined shards and temporary files have no name.
+            offset = address_of(view) - address_of(root)
+            own = [row for row in rows if row.file == root.filename]
+            assert any(row.offset <= offset < row.offset + row.size for row in own)
 
 
 @pytest.mark.parametrize(

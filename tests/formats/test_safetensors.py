@@ -105,7 +105,10 @@ def test_packed_types_are_bytes_and_survive_conversion(path, tmp_path, command):
     assert command("convert", path, tmp_path / "copy")[0] == 0
     copy = safetensors.open(tmp_path / "copy")
     assert [bytes(view) for view in copy.values()] == [b"12", b"345"]
-    assert copy.entries == safetensors.open(path).entries
+    assert [(own.code, own.shape) for own in copy.entries.values()] == [
+        ("F4", (2, 2)),
+        ("F6_E2M3", (4,)),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +132,6 @@ def test_odd_but_valid_files_open_as_upstream_does(path, header, body):
     [
         (b"", b"", "not valid JSON"),
         (b"\xef\xbb\xbf{}", b"", "not valid JSON"),
-        (b"{}\0\0", b"", "not valid JSON"),
         (b'{"\xff":1}', b"", "not valid JSON"),
         pytest.param(b"[" * 100_000, b"", "not valid JSON", id="deep"),
         (b"[]", b"", "not a JSON object"),
@@ -160,6 +162,11 @@ def test_we_refuse_what_upstream_refuses(path, header, body, message):
         peer("safetensors").safe_open(path, "np")
 
 
+def test_a_header_padded_with_nuls_opens(path):
+    path.write_bytes(file_bytes(b'{"a":' + BYTE + b"}\0\0\0", b"x"))
+    assert bytes(laymap.open(path)["a"]) == b"x"
+
+
 def test_repeated_names_and_huge_headers_are_refused(path):
     path.write_bytes(file_bytes(b'{"a":' + BYTE + b',"a":' + BYTE + b"}", b"x"))
     assert "'a' twice" in laymap.check(path)[0]
@@ -173,7 +180,7 @@ def test_repeated_names_and_huge_headers_are_refused(path):
 def test_a_shard_cannot_lie_outside_the_folder(tmp_path, shard):
     index = build_sharded(tmp_path, "<")
     index.write_text(json.dumps({"weight_map": {"a": shard}}))
-    with pytest.raises(laymap.FormatError, match="inside the index's folder"):
+    with pytest.raises(laymap.FormatError, match="inside its folder"):
         safetensors.open(index)
 
 

@@ -11,7 +11,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import laymap
-from laymap.layout import Rows, arrow, columns, layout, line, lines, resolve, rows, write
+from laymap.layout import Rows, layout, line, resolve, rows, write
+from laymap.layout.plaintext import arrow, columns, lines
 from laymap.storage import Source
 from tests.support import peer
 

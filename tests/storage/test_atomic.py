@@ -85,7 +85,7 @@ def test_a_sidecar_that_links_into_a_store_stops_the_save_before_any_change(tmp_
     (tmp_path / "link").symlink_to("object")
     data = AtomicFile(tmp_path / "data")
     with pytest.raises(PermissionError):
-        commit_with_sidecar(data, None, [f"{tmp_path}/index", f"{tmp_path}/link"], b"marker")
+        commit_with_sidecar(data, None, [f"{tmp_path}/index", f"{tmp_path}/link"])
     data.discard()
     assert {path.read_bytes() for path in tmp_path.iterdir()} == {b"old"}
 

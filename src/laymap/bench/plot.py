@@ -15,9 +15,11 @@ def draw(results: Sequence[Comparison], measures: Mapping[str, str], path: Path)
     figure = Figure(figsize=(3 * len(measures), 2.6 * len(results)), layout="constrained")
     panels = figure.subplots(len(results), len(measures), squeeze=False)
     for result, row in zip(results, panels, strict=True):
-        row[0].set_ylabel(result.format)
+        row[0].set_ylabel(f"{result.format}, {result.cache}")
         for (name, label), panel in zip(measures.items(), row, strict=True):
-            values = [getattr(side, name, None) for side in (result.mapped, result.in_memory)]
+            values = [
+                side and getattr(side.median, name) for side in (result.mapped, result.in_memory)
+            ]
             text = EngFormatter("B" if name.endswith("bytes") else "s", places=1)
             bars = panel.bar(
                 ["mapped", "in memory"], [value or 0 for value in values], color=["C0", "C7"]

@@ -1,5 +1,6 @@
 """The same three jobs for each kind of data: load it, read one item, read all of it."""
 
+import copy
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,8 +10,9 @@ from numpy.typing import NDArray
 
 import laymap
 from laymap.errors import LaymapError
-
-_BLOCK_BYTES = 1 << 22
+from laymap.layout import array_blocks
+from laymap.records import ByteSet, RecordSet
+from laymap.storage.prefetch import prefetch_if_cold
 
 
 class Workload(NamedTuple):
@@ -21,11 +23,13 @@ class Workload(NamedTuple):
     read_all: Callable[[], int]
 
 
-def load(path: str, *, in_memory: bool, **options: Any) -> Workload:
+def load(
+    open_path: Callable[..., Any], path: str, options: Mapping[str, Any], *, in_memory: bool
+) -> Workload:
     """Open a path mapped, or load it into private memory."""
-    opened = laymap.open(path, **options | {"mmap": not in_memory})
-    if hasattr(opened, "batch"):
-        return _in_list([record.tobytes() for record in opened]) if in_memory else _records(opened)
+    opened = open_path(path, **{**options, "mmap": not in_memory})
+    if isinstance(opened, RecordSet):
+        return _records(opened, in_memory)
     if hasattr(opened, "codebook"):
         return _acoustic_model(opened)
     return _arrays([array for array in _arrays_in(opened) if array.size], path)
@@ -35,16 +39,23 @@ def _checksum(buffers: Any) -> int:
     return sum(map(zlib.crc32, buffers))
 
 
-def _records(records: Any) -> Workload:
+def _records(records: RecordSet[Any], in_memory: bool) -> Workload:
+    """An item is a record. In memory, bytes are `bytes` objects and other items are deep copies."""
+    are_bytes = isinstance(records, ByteSet)
+    checksum = _checksum if are_bytes else _deep_checksum
+    if not in_memory:
+        return Workload(
+            len(records), lambda at: checksum(records.batch(at)), lambda: checksum(records)
+        )
+    loaded = list(map(np.ndarray.tobytes if are_bytes else copy.deepcopy, records))
     return Workload(
-        len(records), lambda at: _checksum(records.batch(at)), lambda: _checksum(records)
+        len(loaded), lambda at: checksum([loaded[i] for i in at]), lambda: checksum(loaded)
     )
 
 
-def _in_list(records: list[bytes]) -> Workload:
-    return Workload(
-        len(records), lambda at: _checksum([records[i] for i in at]), lambda: _checksum(records)
-    )
+def _deep_checksum(items: Any) -> int:
+    """Of the arrays in some items, and of the number of items."""
+    return sum(1 + _checksum(map(_bytes_of, _arrays_in(item))) for item in items)
 
 
 def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -52,11 +63,8 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _full_pass(arrays: Sequence[NDArray[Any]]) -> int:
-    def blocks(array: NDArray[Any]) -> Iterator[NDArray[np.uint8]]:
-        step = max(_BLOCK_BYTES * len(array) // array.nbytes, 1)
-        return (_bytes_of(array[start : start + step]) for start in range(0, len(array), step))
-
-    return sum(_checksum(blocks(array)) for array in arrays)
+    prefetch_if_cold(arrays)
+    return sum(_checksum(map(_bytes_of, array_blocks(array))) for array in arrays)
 
 
 def _acoustic_model(model: Any) -> Workload:
@@ -90,8 +98,8 @@ def _arrays(arrays: list[NDArray[Any]], path: str) -> Workload:
 def _arrays_in(value: Any) -> Iterator[NDArray[Any]]:
     """The arrays that an opened object holds, found through its public attributes."""
     if isinstance(value, np.ndarray):
-        yield np.asarray(value)
-    elif isinstance(value, Mapping | tuple):
+        yield from () if value.dtype.hasobject else [np.asarray(value)]
+    elif isinstance(value, Mapping | tuple | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _arrays_in(item)
     else:

@@ -5,7 +5,10 @@ import sys
 
 from laymap.errors import LaymapError, printable
 
-COMMANDS = ("info", "check", "convert", "bench", "index", "repair", "pack", "extract", "cache")
+COMMANDS = (
+    *("info", "check", "convert", "prefetch", "bench"),
+    *("index", "repair", "pack", "extract", "cache"),
+)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -9,10 +9,18 @@ from typing import Annotated, Any
 
 import typer
 
-from laymap.bench.measure import Comparison, compare
+from laymap.bench.measure import Comparison, Side, compare
 from laymap.cli.display import print_json, print_table, progress, size_text, time_text
-from laymap.cli.options import AsJson, Force, OpenerOptions, keywords, refuse_overwrite
-from laymap.formats.detection import detect, function_named
+from laymap.cli.options import (
+    AsJson,
+    AsRecords,
+    Force,
+    FormatName,
+    LayoutName,
+    OpenerOptions,
+    refuse_overwrite,
+    target_of,
+)
 
 _MODEL_BYTES = 256 << 20
 _RECORDS = 50_000
@@ -34,6 +42,9 @@ def bench(
         Path | None, typer.Option(help="Draw the run into this .png or .svg file.")
     ] = None,
     options: OpenerOptions = None,
+    format: FormatName = None,
+    layout: LayoutName = None,
+    as_records: AsRecords = False,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -47,17 +58,22 @@ def bench(
     results = []
     with tempfile.TemporaryDirectory(prefix="laymap-") as scratch:
         for target in [path] if path else _generated(scratch):
-            chosen = keywords(options, function_named(detect(target)[0].opener))
+            found = target_of(target, options, format, layout, as_records)
             with progress("Measuring") as advance:
-                results.append(compare(target, chosen, rounds, advance))
-            if not as_json:
-                _show(results[-1])
+                own = compare(target, found.format, found.options, rounds, advance)
+            results.append(own)
+            for result in () if as_json else own:
+                _show(result)
     if as_json:
-        print_json([_as_dict(result) for result in results])
+        print_json([_as_dict(*own) for own in results])
     if plot is not None:
         from laymap.bench.plot import draw
 
-        draw(results, {name: label for name, (label, _) in _MEASURES.items()}, plot)
+        draw(
+            [result for own in results for result in own],
+            {name: label for name, (label, _) in _MEASURES.items()},
+            plot,
+        )
 
 
 def _generated(folder: str) -> list[str]:
@@ -71,19 +87,35 @@ def _generated(folder: str) -> list[str]:
     return [model, records]
 
 
-def _as_dict(result: Comparison) -> dict[str, Any]:
-    in_memory = result.in_memory and result.in_memory._asdict()
-    return {**result._asdict(), "mapped": result.mapped._asdict(), "in_memory": in_memory}
+def _as_dict(warm: Comparison, cold: Comparison | None = None) -> dict[str, Any]:
+    def figures(side: Side | None) -> dict[str, Any] | None:
+        if side is None:
+            return None
+        spread = {"least": side.least._asdict(), "greatest": side.greatest._asdict()}
+        return side.median._asdict() | spread
+
+    def sides(result: Comparison) -> dict[str, Any]:
+        return {"mapped": figures(result.mapped), "in_memory": figures(result.in_memory)}
+
+    facts = {"path": warm.path, "format": warm.format, "size": warm.size}
+    return {**facts, **sides(warm), "cold": cold and sides(cold)}
 
 
 def _show(result: Comparison) -> None:
     rows = []
     for name, (label, text) in _MEASURES.items():
-        mapped, loaded = getattr(result.mapped, name), getattr(result.in_memory, name, None)
-        if mapped is not None:
-            row = {"measure": label, "mapped": text(mapped), "in memory": "does not fit"}
-            if loaded is not None:
-                row["in memory"] = text(loaded)
-                row["in memory / mapped"] = f"{loaded / mapped:,.2f}" if mapped else ""
+        if (mapped := getattr(result.mapped.median, name)) is not None:
+            row = {"measure": label, "mapped": _cell(result.mapped, name, text)}
+            row["in memory"] = _cell(result.in_memory, name, text)
+            if result.in_memory and mapped:
+                row["ratio"] = f"{getattr(result.in_memory.median, name) / mapped:,.2f}"
             rows.append(row)
-    print_table(f"{result.path}: {result.format}, {size_text(result.size)}", rows)
+    print_table(f"{result.path}: {result.format}, {size_text(result.size)}, {result.cache}", rows)
+
+
+def _cell(side: Side | None, name: str, text: Callable[[float], str]) -> str:
+    """A median, with half the distance between the extremes as a share of it."""
+    if side is None:
+        return "does not fit"
+    median, least, greatest = (getattr(figures, name) for figures in side)
+    return f"{text(median)} +-{(greatest - least) / 2 / median:.0%}" if median else text(median)

@@ -4,23 +4,23 @@ from typing import Annotated
 
 import typer
 
-import laymap
 from laymap.cli.display import print_json, progress
-from laymap.cli.options import AsJson, OpenerOptions, keywords
+from laymap.cli.options import AsJson, AsRecords, FormatName, LayoutName, OpenerOptions, target_of
 from laymap.errors import printable
-from laymap.formats.detection import detect, function_named
+from laymap.formats.opening import problems_of
 
 
 def check(
-    path: Annotated[str, typer.Argument(help="A file, a folder, or a glob of .rec files.")],
+    path: Annotated[str, typer.Argument(help="A file, a folder, or a glob of shards.")],
     options: OpenerOptions = None,
+    format: FormatName = None,
+    layout: LayoutName = None,
+    as_records: AsRecords = False,
     as_json: AsJson = False,
 ) -> None:
     """Verify a file in depth. Lists every problem, and exits with 1 if there is any."""
-    found, target = detect(path) if options else (None, path)
-    chosen = keywords(options, function_named(found.opener)) if found else {}
     with progress("Checking"):
-        problems = laymap.check(target, **chosen)
+        problems = problems_of(lambda: target_of(path, options, format, layout, as_records))
     if as_json:
         print_json({"path": path, "problems": problems})
     else:

@@ -7,17 +7,27 @@ from typing import Annotated, Any
 
 import typer
 
+from laymap.arrays import ArrayMap
 from laymap.cli.display import print_facts, print_json, progress
-from laymap.cli.options import AsJson, Force, OpenerOptions, keywords, refuse_overwrite
-from laymap.formats.detection import detect, function_named
+from laymap.cli.options import (
+    AsJson,
+    Force,
+    FormatName,
+    OpenerOptions,
+    keywords,
+    refuse_overwrite,
+    target_of,
+)
+from laymap.formats import safetensors
 
 _WRITERS_OF_SUFFIX = {
-    ".safetensors": ("safetensors", "tensor", "nntrainer"),
     ".ini": ("nntrainer",),
     **dict.fromkeys((".tns", ".mtx", ".ttx"), ("tensor",)),
-    **dict.fromkeys((".rec", ".npy", ".npz", ".pt", ".h5", ".json"), ()),
+    **dict.fromkeys((".rec", ".npy", ".npz", ".pt", ".pth", ".onnx", ".gguf", ".h5", ".json"), ()),
+    ".txt": ("sphinx-mdef", "tensor"),
 }
 """A name that promises one format never gets another."""
+_OWN_SAFETENSORS = ("tensor", "nntrainer")
 
 
 def convert(
@@ -33,23 +43,30 @@ def convert(
         bool, typer.Option("--sum-duplicates", help="Tensors: add up entries of one place.")
     ] = False,
     options: OpenerOptions = None,
+    format: FormatName = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a file in another form or byte order."""
     refuse_overwrite(force, target)
-    found, path = detect(source)
-    writers = _WRITERS_OF_SUFFIX.get(target.suffix.lower())
-    if writers is not None and not to and not found.opener.startswith(writers):
-        raise typer.BadParameter(f"a {found.name} cannot be written as {target.suffix}")
-    opener = function_named(found.opener)
-    with progress("Converting"), opener(path, **keywords(options, opener)) as opened:
-        if hasattr(opened, "named_arrays") and (to or target.suffix[1:]).lower() != "ini":
+    found = target_of(source, options, format)
+    suffix = target.suffix.lower()
+    refusal = typer.BadParameter(f"a {found.title} cannot be written as {to or suffix or 'this'}")
+    writers = _WRITERS_OF_SUFFIX.get(suffix)
+    if writers is not None and not to and found.format.name not in writers:
+        raise refusal
+    with progress("Converting"), found.open() as opened:
+        form = (to or suffix[1:]).lower()
+        if isinstance(opened, ArrayMap) and form != "ini":
+            write = functools.partial(_to_safetensors, opened)
+        elif hasattr(opened, "named_arrays") and form == "safetensors":
             write = functools.partial(_to_safetensors, opened.named_arrays())
-        elif hasattr(opened, "convert"):
+        elif hasattr(opened, "convert") and (
+            form != "safetensors" or found.format.name in _OWN_SAFETENSORS
+        ):
             write = opened.convert
         else:
-            raise typer.BadParameter(f"this {found.name} has no arrays or no other form to write")
+            raise refusal
         chosen = keywords(
             None,
             write,
@@ -66,4 +83,4 @@ def convert(
 def _to_safetensors(arrays: Mapping[str, Any], target: Path, to: str = "safetensors") -> None:
     if to != "safetensors":
         raise ValueError("these arrays convert to safetensors only")
-    function_named("safetensors:save")(target, arrays)
+    safetensors.save(target, arrays)

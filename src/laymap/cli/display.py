@@ -92,6 +92,14 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
+    from laymap.records.catalog import reporting
+
     with Progress(console=Console(stderr=True), transient=True) as bars:
         task = bars.add_task(description, total=None)
-        yield lambda done, total: bars.update(task, completed=done, total=total)
+        indexing = bars.add_task("Indexing shards", visible=False)
+
+        def show_indexing(done: int, total: int) -> None:
+            bars.update(indexing, completed=done, total=total, visible=done < total)
+
+        with reporting(show_indexing):
+            yield lambda done, total: bars.update(task, completed=done, total=total)

@@ -7,25 +7,27 @@ from typing import Annotated, Any
 import typer
 
 from laymap.cli.display import print_facts, print_json, print_table, progress, size_text
-from laymap.cli.options import AsJson, OpenerOptions, keywords
-from laymap.formats.detection import detect, function_named
-from laymap.layout import Extent
+from laymap.cli.options import AsJson, AsRecords, FormatName, LayoutName, OpenerOptions, target_of
+from laymap.layout import Extent, byte_map
 
 _BAR_WIDTH = 20
 _MAX_FILES = 20
 
 
 def info(
-    path: Annotated[str, typer.Argument(help="A file, a folder, or a glob of .rec files.")],
+    path: Annotated[str, typer.Argument(help="A file, a folder, or a glob of shards.")],
     options: OpenerOptions = None,
+    format: FormatName = None,
+    layout: LayoutName = None,
+    as_records: AsRecords = False,
     as_json: AsJson = False,
 ) -> None:
     """Say what a file is, and show where each field lies."""
-    found, target = detect(path)
-    opener = function_named(found.opener)
-    with progress("Reading"), opener(target, **keywords(options, opener)) as opened:
-        facts = {"path": path, "format": found.name, "mapped": opened.mapped, **opened.summary()}
-        extents: list[Extent] = opened.byte_map()
+    target = target_of(path, options, format, layout, as_records)
+    with progress("Reading"), target.open() as opened:
+        own = type(opened).summary(opened)  # A layout's field may have the method's name.
+        facts = {"path": path, "format": target.title, "mapped": opened.mapped, **own}
+        extents = byte_map(opened)
     if as_json:
         print_json({**facts, "byte_map": [extent._asdict() for extent in extents]})
         return

@@ -1,14 +1,20 @@
 """Options that several commands share."""
 
+import functools
 import inspect
 import os
+import pkgutil
 import re
+import sys
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from laymap.errors import printable
+
+if TYPE_CHECKING:
+    from laymap.formats.registry import Format
 
 _TRUTHS = dict.fromkeys(("", "true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
@@ -24,6 +30,80 @@ OpenerOptions = Annotated[
         help="A keyword for the format's opener, such as allow_extra=true or weights=FILE.",
     ),
 ]
+FormatName = Annotated[
+    str | None, typer.Option("--format", help="The format's name, in place of detection.")
+]
+LayoutName = Annotated[
+    str | None,
+    typer.Option(
+        "--layout", metavar="MODULE:CLASS", help="Read it as a @layout class of your own."
+    ),
+]
+AsRecords = Annotated[
+    bool, typer.Option("--records", help="With --layout: the file holds many frames of it.")
+]
+
+
+class Target(NamedTuple):
+    """What a command works on, once its options are understood."""
+
+    format: "Format"
+    path: Any
+    options: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        return self.format.title or self.format.name
+
+    def open(self) -> Any:
+        return self.format.open(self.path, **self.options)
+
+
+def target_of(
+    path: str,
+    pairs: list[str] | None,
+    format: str | None = None,
+    layout: str | None = None,
+    as_records: bool = False,
+) -> Target:
+    """Find a path's format, and turn NAME=VALUE pairs into its opener's keywords."""
+    from laymap.formats.detection import detect
+
+    if layout is None:
+        if as_records:
+            raise typer.BadParameter("--records needs --layout")
+        found, target = detect(path, format)
+        return Target(found, target, keywords(pairs, found.open))
+    from laymap.formats.opening import open as open_file
+    from laymap.formats.registry import Format
+    from laymap.records import open_records
+
+    if format is not None:
+        raise typer.BadParameter("give --format or --layout, not both")
+    cls = _layout_named(layout)
+    opener = functools.partial(open_records if as_records else open_file, layout=cls)
+    given = {name: _literal(text) for name, _, text in (p.partition("=") for p in pairs or ())}
+    return Target(Format(layout, opener), path, given)
+
+
+def _layout_named(name: str) -> type:
+    from laymap.layout.declaration import is_layout
+
+    sys.path.append(os.getcwd())  # As with `python -m`, the user's module may lie here.
+    try:
+        cls = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise typer.BadParameter(f"--layout {name}: {error}") from None
+    if not is_layout(cls):
+        raise typer.BadParameter(f"--layout {name}: it is no @layout class")
+    return cls  # type: ignore[no-any-return]
+
+
+def _literal(text: str) -> Any:
+    """A layout's `given` fields have no types to go by."""
+    if re.fullmatch(r"-?\d+", text):
+        return int(text)
+    return _TRUTHS.get(text.lower(), text)
 
 
 def keywords(pairs: list[str] | None, function: Callable[..., Any], **given: Any) -> dict[str, Any]:

@@ -1,106 +1,129 @@
-"""Opening and checking a path of any format."""
+"""Finding the format of a file, a folder, a list or a glob."""
 
+import contextlib
+import glob
 import os
-import pkgutil
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast, overload
+from collections.abc import Sequence
 
-from laymap.errors import FormatError, LaymapError, refuse_placeholder
-from laymap.formats.table import FORMATS, HEAD_BYTES, RECORD_SET, Format, Probe
-from laymap.layout import load
-from laymap.storage import File, Source, StrPath
+from laymap.errors import FormatError, refuse_placeholder
+from laymap.formats import foreign
+from laymap.formats.probe import Probe
+from laymap.formats.registry import Format, format_named, formats
+from laymap.records.paths import Paths, expand
+from laymap.storage import Source, StrPath
+from laymap.storage.scratch import compression_of
 
-T = TypeVar("T")
-
+_SIDECARS = (".idx", ".lst", ".index", ".tfindex")
+_PROBED_FILES = 8
+_UNPACKERS = {"gzip": "gunzip", "bzip2": "bunzip2", "xz": "unxz"}
 _HINTS = {
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
     rb"\Z": "it is empty",
-    rb"(\xef\xbb\xbf)?[^\t\n]+\t\d+\s": "if it is a RecordIO index, open the .rec file beside it",
+    rb"\x80[\2-\5]": "it looks like a Python pickle, and laymap runs none",
 }
 _DEFAULT_HINT = (
-    "a file with no header needs its description: the INI of NNTrainer weights, "
+    "a file with no header needs its description: format=, the INI of NNTrainer weights, "
     "timl.open_states, or layout="
 )
 
 
 def detect(
-    path: StrPath | Sequence[StrPath], *, writable: bool = False
-) -> tuple[Format, StrPath | Sequence[StrPath]]:
-    """Find a path's format. Also returns what to open, since a pipe can be read only once."""
-    if not isinstance(path, str | os.PathLike):
-        return RECORD_SET, path
-    name = os.fspath(path)
-    if not os.path.exists(name) and re.search(r"[;*?[]", name):
-        return RECORD_SET, path
-    if os.path.isdir(name):
-        probe = Probe(name, 0, b"", is_folder=True)
-    else:
-        file: File | Source = path if isinstance(path, Source) else File(name)
-        if isinstance(file, File) and not file.stamp.regular:
-            path = file = Source.of(file, writable=writable)
-        size = file.stamp.size
-        probe = Probe(name, size, file.read(0, min(size, HEAD_BYTES)), is_folder=False)
-    refuse_placeholder(name, probe.head)
-    for candidate in FORMATS:
-        if candidate.recognises(probe):
-            return candidate, path
-    if probe.is_folder:
-        raise FormatError("the folder holds no Sphinx model, .rec or .safetensors file", path=name)
-    hint = next(
-        (hint for sign, hint in _HINTS.items() if re.match(sign, probe.head)), _DEFAULT_HINT
+    paths: Paths, name: str | None = None, *, writable: bool = False
+) -> tuple[Format, Paths]:
+    """Find a format, unless it has a `name`, and what to open: a pipe is read only once."""
+    if name is not None:
+        return format_named(name), paths
+    if isinstance(paths, str | os.PathLike) and (
+        isinstance(paths, Source) or os.path.exists(paths)
+    ):
+        if os.path.isdir(paths):
+            return _of_folder(os.fspath(paths)), paths
+        file = Source.positioned(paths, writable=writable)
+        return _of_file(os.fspath(paths), file), paths if file.stamp.regular else file
+    files = _listed(paths)
+    found = _of_folder(os.fspath(files[0])) if os.path.isdir(files[0]) else _of_first(files)
+    if not found.joins_files and len(files) > 1:
+        raise FormatError(
+            f"it is {found.title or found.name}, and its {len(files):,} files are no one set",
+            path=files[0],
+            hint="name one file, or the folder or the index of a model's shards",
+        )
+    return found, paths if found.joins_files else files[0]
+
+
+def _listed(paths: Paths) -> list[StrPath]:
+    """The files and folders that a list or a pattern names; a folder is not looked into yet."""
+    return expand(paths, (), _SIDECARS, keep_folders=True)
+
+
+def _of_first(files: Sequence[StrPath]) -> Format:
+    """The format of the first file that has one; an empty shard tells nothing."""
+    for path in files[:_PROBED_FILES]:
+        if (file := Source.positioned(path)).size:
+            break
+    return _of_file(os.fspath(path), file)
+
+
+def _of_folder(folder: str) -> Format:
+    known = formats()
+    for format in known:
+        if any(glob.glob(pattern, root_dir=folder) for pattern in format.folder):
+            return format
+    names = sorted(name for name in os.listdir(folder) if name[0] != ".")
+    for format in known:
+        own = [
+            os.path.join(folder, name) for name in names if name.lower().endswith(format.suffixes)
+        ]
+        if own and (format.joins_files or format.opens_folders):
+            with contextlib.suppress(IsADirectoryError):
+                found = _of_first(own)  # Formats may share a suffix, so the content decides.
+                return found if found.joins_files or found.opens_folders else format
+    if shards := [name for name in names if re.search(r"-\d+-of-\d+$", name)]:
+        return _of_first([os.path.join(folder, name) for name in shards])
+    if glob.glob("*/mdef", root_dir=folder):  # Its opener says which subfolder to open.
+        return format_named("sphinx-model")
+    raise FormatError(
+        "the folder holds no model and no record files that laymap knows",
+        path=folder,
+        hint=f"name a file or a glob; it holds {', '.join(names[:5]) or 'nothing'}",
     )
-    raise FormatError("not a format that laymap knows", path=name, hint=hint)
 
 
-def function_named(name: str) -> Callable[..., Any]:
-    """Import a function that the table names."""
-    return cast(Callable[..., Any], pkgutil.resolve_name(f"laymap.formats.{name}"))
+def _of_file(path: str, file: Source) -> Format:
+    probe = Probe(path, file)
+    refuse_placeholder(path, probe.head)
+    found = _ranked(probe, magic_only=True)
+    if found is None and (compression := compression_of(probe.head)):
+        found = _ranked(probe.unpacked())
+        if not (isinstance(found, Format) and found.decompresses):
+            inner = found.title or found.name if isinstance(found, Format) else found and found.kind
+            raise FormatError(
+                f"it is {f'{inner} ' if inner else ''}compressed as a whole with {compression}, "
+                "which allows no random access",
+                path=path,
+                hint=f"unpack it with `{_UNPACKERS[compression]} < FILE > UNPACKED`",
+            )
+    found = found or _ranked(probe)
+    if isinstance(found, Format):
+        return found
+    if found is not None:
+        raise FormatError(
+            f"it is {found.kind}, which laymap does not read", path=path, hint=found.hint
+        )
+    hint = next((hint for sign, hint in _HINTS.items() if probe.starts(sign)), _DEFAULT_HINT)
+    raise FormatError("not a format that laymap knows", path=path, hint=hint)
 
 
-@overload
-def open(
-    path: StrPath, *, layout: type[T], mmap: bool = True, writable: bool = False, **options: Any
-) -> T: ...
-@overload
-def open(
-    path: StrPath | Sequence[StrPath], *, mmap: bool = True, writable: bool = False, **options: Any
-) -> Any: ...
-def open(
-    path: Any,
-    *,
-    layout: type | None = None,
-    mmap: bool = True,
-    writable: bool = False,
-    **options: Any,
-) -> Any:
-    """Open a file or a folder in place, as the format that its content shows or as `layout`.
-
-    `mmap=False` reads instead of mapping. `writable=True` gives private copy-on-write pages; the
-    file never changes. Other options go to the format's opener, or to the layout's `given` fields.
-    """
-    if layout is not None:
-        return load(path, layout, mmap=mmap, writable=writable, **options)
-    found, path = detect(path, writable=writable)
-    return function_named(found.opener)(path, mmap=mmap, writable=writable, **options)
-
-
-def check(
-    path: StrPath | Sequence[StrPath], *, layout: type | None = None, **options: Any
-) -> list[str]:
-    """Verify a file or a folder in depth and list its problems; a sound one has none."""
-    problems: list[str] = []
-    try:
-        if layout is not None:
-            opened: Any = load(cast(StrPath, path), layout, **options)
-            found_problems = opened.problems() if hasattr(opened, "problems") else ()
-        else:
-            found, path = detect(path)
-            if found.checker:
-                found_problems = function_named(found.checker)(path, **options)
-            else:
-                found_problems = function_named(found.opener)(path, **options).problems()
-        problems.extend(map(str, found_problems))
-    except LaymapError as error:
-        problems.append(str(error))
-    return problems
+def _ranked(probe: Probe, *, magic_only: bool = False) -> Format | foreign.Foreign | None:
+    """The best match: magic outranks a suffix, which outranks a weak sign."""
+    known = formats()
+    found = next((f for f in known if f.magic and f.magic(probe)), None) or foreign.by_magic(probe)
+    if found or magic_only:
+        return found
+    return (
+        next((format for format in known if probe.named(*format.suffixes)), None)
+        or foreign.by_suffix(probe)
+        or foreign.by_weak_sign(probe)
+        or next((format for format in known if format.weak and format.weak(probe)), None)
+    )

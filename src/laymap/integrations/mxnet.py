@@ -13,18 +13,14 @@ from numpy.typing import NDArray
 
 from laymap.errors import ClosedError, LaymapError, TruncatedError
 from laymap.formats import recordio
-from laymap.formats.recordio.frames import MAGIC, Frame, frame_records
+from laymap.formats.recordio.frames import frame_record
 from laymap.formats.recordio.idx import checked_key, parse_index
 from laymap.formats.recordio.paths import index_places
-from laymap.formats.recordio.shard import Shard
+from laymap.formats.recordio.reader import RecordFile
 from laymap.formats.recordio.writer import require_length, snapshot
-from laymap.layout import ByteOrder, decode, struct_of
+from laymap.layout import decode
 from laymap.storage import Source, StrPath, require_writable
 from laymap.storage.atomic import open_new, write_all
-from laymap.storage.random_access import RandomAccessFile
-
-_PACK_FRAME = struct_of(Frame, ByteOrder.LITTLE).pack
-_STORED_MAGIC = MAGIC.to_bytes(4, "little")
 
 
 class IRHeader(NamedTuple):
@@ -47,7 +43,7 @@ class MXRecordIO:
     def __init__(self, uri: StrPath, flag: str) -> None:
         self.uri = os.path.abspath(os.fspath(uri).removeprefix("file://"))
         self.flag = flag
-        self.handle: Shard | io.FileIO | None = None
+        self.handle: RecordFile | io.FileIO | None = None
         self.pid: int | None = None
         self.is_open = False
         self.open()
@@ -63,8 +59,10 @@ class MXRecordIO:
             self._lock = threading.RLock()
             self.handle = self._create()
         else:
-            self.handle = Shard(RandomAccessFile(self.uri, mmap=True, writable=False))
+            self.handle = RecordFile(Source.open(self.uri))
         self._offset, self.pid, self.is_open = 0, os.getpid(), True
+        self._was_read = False
+        """Whether the cursor is in fact past the record at `_offset`."""
 
     def reset(self) -> None:
         """Close and open again."""
@@ -80,7 +78,8 @@ class MXRecordIO:
     def write(self, buf: bytes) -> None:
         """Append a record."""
         file = self._require_writer()
-        stored = _framed(buf if type(buf) is bytes else snapshot(buf))
+        require_length(len(payload := buf if type(buf) is bytes else snapshot(buf)))
+        stored = frame_record(payload)
         with self._lock:
             start = self._offset
             try:
@@ -94,16 +93,18 @@ class MXRecordIO:
 
     def read(self) -> bytes | None:
         """The next record, or None at the end."""
-        shard = self.handle
-        if not isinstance(shard, Shard):
+        reader = self.handle
+        if not isinstance(reader, RecordFile):
             self._refuse("reading")
-        if self._offset == shard.size:
+        if self.tell() == reader.size:
             return None
-        payload, self._offset = shard.read(self._offset)
+        payload, self._offset = reader.read(self._offset)
         return payload.tobytes()
 
     def tell(self) -> int:
         """The offset of the next record."""
+        if self._was_read and isinstance(self.handle, RecordFile):
+            self._offset, self._was_read = self.handle.parts(self._offset)[1], False
         return self._offset
 
     def __enter__(self) -> Self:
@@ -203,18 +204,33 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def seek(self, idx: Any) -> None:
         """Move to the record with a key."""
-        if not isinstance(self.handle, Shard):
+        self._seek(idx)
+
+    def _seek(self, idx: Any) -> int | None:
+        """Also gives the record's position in `_records`, unless the script's own `idx` decides."""
+        if not isinstance(self.handle, RecordFile):
             self._refuse("reading")
+        position = None
         if self._records is None or "idx" in vars(self) or self.key_type not in (int, str):
             self._offset = self.idx[idx]
-        elif isinstance(idx, str) != (self.key_type is str):
+        elif isinstance(idx, str) != (self.key_type is str) or isinstance(idx, list):
             raise KeyError(idx)
         else:
-            self._offset = self._records.offsets.item(self._records.position_of(idx))
+            position = self._records.position_of(idx)
+            self._offset = self._records.offsets.item(position)
+        self._was_read = False
+        return position
 
     def read_idx(self, idx: Any) -> bytes:
         """The record with a key."""
-        self.seek(idx)
+        position = self._seek(idx)
+        if self._records is not None:  # A record set prefetches, so it reads only what is asked.
+            if position is None and self.key_type in (int, str):
+                with contextlib.suppress(KeyError):
+                    position = self._records.position_of(idx)
+            if position is not None and self._records.offsets.item(position) == self._offset:
+                payload, self._was_read = self._records[position], True
+                return payload.tobytes()
         record = self.read()
         if record is None:
             problem = f"the file ends before the record with the key {idx!r}"
@@ -256,14 +272,6 @@ class MXIndexedRecordIO(MXRecordIO):
         texts = map(decode, keys.tolist()) if keys.dtype == object else keys.tolist()
         self.keys = list(map(self.key_type, texts))
         self.idx = dict(zip(self.keys, offsets.view(np.uint64).tolist(), strict=True))
-
-
-def _framed(payload: bytes) -> bytes:
-    """One record as it is stored. Only a payload that may need splitting is worth numpy's cost."""
-    require_length(len(payload))
-    if _STORED_MAGIC in payload:
-        return frame_records([payload])[0].tobytes()
-    return b"".join((_PACK_FRAME(MAGIC, len(payload)), payload, bytes(-len(payload) & 3)))
 
 
 def pack(header: Any, s: bytes) -> bytes:

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import ray.data
 from numpy.typing import NDArray
-from ray.data.block import BlockMetadata
+from ray.data.block import BlockAccessor, BlockMetadata
 
-from laymap.formats import recordio
-from laymap.formats.recordio import Images, Records
+import laymap
+from laymap.layout import block_slices
+from laymap.records import ByteSet, LabelledSet, RecordSet
 
 BLOCK_BYTES = 32 << 20
 """A task gives out its range in blocks of about this size, whatever the size of the range."""
@@ -23,20 +24,30 @@ _LABEL_VECTOR = pa.large_list(pa.float32())
 
 
 def read(records: Any, *, label_vectors: bool = False, **options: Any) -> "ray.data.Dataset":
-    """Make a dataset of an opened record set or image set, or of the paths of a record set.
+    """Make a Ray dataset of any record set. Every node must see the same files at the same paths.
 
-    The columns are `position` and `data`, and for images `label`. Labels are lists if the first
-    one is a vector or `label_vectors` is set. Other options go to `ray.data.read_datasource`.
-    Every node must see the same files at the same paths.
+    Args:
+        records: An opened record set, or paths for `laymap.open`.
+        label_vectors: Give image labels as lists, as is done anyway if the first is a vector.
+        **options: For `ray.data.read_datasource`.
+
+    Returns:
+        A dataset with the column `position`, and `data` for the item or an image's body. Images
+        add `label`. Items that are dicts give a column for each field instead of `data`.
+
+    Raises:
+        TypeError: The paths are not those of a record set.
     """
-    opened = records if isinstance(records, Records | Images) else recordio.open(records)
+    opened = records if isinstance(records, RecordSet) else laymap.open(records)
+    if not isinstance(opened, RecordSet):
+        raise TypeError(f"expected a record set, found {opened!r}")
     return ray.data.read_datasource(RecordDatasource(opened, label_vectors), **options)
 
 
 class RecordDatasource(ray.data.Datasource):  # type: ignore[misc]
     """What `read` passes to Ray."""
 
-    def __init__(self, records: Records | Images, label_vectors: bool = False) -> None:
+    def __init__(self, records: RecordSet[Any], label_vectors: bool = False) -> None:
         super().__init__()
         self._records = records
         self._schema = _schema_of(records, label_vectors)
@@ -66,38 +77,57 @@ class RecordDatasource(ray.data.Datasource):  # type: ignore[misc]
         return ray.data.ReadTask(blocks, metadata, self._schema)
 
 
-def _schema_of(records: Records | Images, label_vectors: bool) -> pa.Schema:
+def _schema_of(records: RecordSet[Any], label_vectors: bool) -> "pa.Schema | None":
+    """None if only the items can tell."""
     columns = {"position": pa.int64(), "data": pa.large_binary()}
-    if isinstance(records, Images):
-        if label_vectors or (len(records) and isinstance(records[0][1], np.ndarray)):
+    if isinstance(records, LabelledSet):
+        first = records[0][1] if len(records) else 0.0
+        if label_vectors or isinstance(first, np.ndarray):
             columns["label"] = _LABEL_VECTOR
         else:
-            columns["label"] = pa.int64() if records.is_face_set else pa.float32()
-    return pa.schema(columns)
+            columns["label"] = pa.int64() if isinstance(first, int) else pa.float32()
+    return pa.schema(columns) if isinstance(records, ByteSet | LabelledSet) else None
 
 
-def _mean_row_bytes(records: Records | Images) -> int:
+def _mean_row_bytes(records: RecordSet[Any]) -> int:
     """Estimated from evenly spaced records: a subset's files say nothing of its size."""
-    sampled = min(len(records), _SAMPLED_RECORDS)
-    samples = records.batch([len(records) * step // sampled for step in range(sampled)])
-    total = sum(len(sample[0] if isinstance(sample, tuple) else sample) for sample in samples)
-    return _ROW_OVERHEAD_BYTES + total // max(1, sampled)
+    sizes = records[:: -(-len(records) // _SAMPLED_RECORDS) or 1].sizes
+    return _ROW_OVERHEAD_BYTES + int(sizes.sum()) // max(1, len(sizes))
 
 
-def _blocks(part: bytes, first: int, schema: pa.Schema) -> Iterator[pa.Table]:
+def _blocks(part: bytes, first: int, schema: "pa.Schema | None") -> Iterator[pa.Table]:
     records = pickle.loads(part)
-    rows = max(1, BLOCK_BYTES // _mean_row_bytes(records))
     if not len(records):
-        yield schema.empty_table()
-    for start in range(0, len(records), rows):
-        positions = np.arange(start, min(start + rows, len(records)))
-        if isinstance(records, Images):
+        yield (schema or pa.schema({"position": pa.int64()})).empty_table()
+    for run in block_slices(len(records), BLOCK_BYTES // _mean_row_bytes(records)):
+        positions = np.arange(run.start, run.stop)
+        if schema is None:
+            yield _table_of(positions + first, records.batch(positions))
+        elif isinstance(records, LabelledSet):
             bodies, labels = zip(*records.batch(positions), strict=True)
             offsets = np.cumsum([0, *map(len, bodies)], dtype=np.int64)
             columns = [_binary(np.concatenate(bodies), offsets), _labels(labels, schema)]
+            yield pa.table([positions + first, *columns], schema=schema)
         else:
-            columns = [_binary(*records.gather(positions))]
-        yield pa.table([positions + first, *columns], schema=schema)
+            yield pa.table([positions + first, _binary(*records.gather(positions))], schema=schema)
+
+
+def _table_of(positions: NDArray[np.int64], items: Any) -> pa.Table:
+    """Ray's own builder chooses the columns' types, with its tensor type for arrays."""
+    rows = [item if isinstance(item, dict) else {"data": item} for item in items]
+    names = dict.fromkeys(name for row in rows for name in row)
+    if "position" in names:
+        raise ValueError("the items have a field named position; rename it with `records.map`")
+    columns = {name: [_cell(row.get(name)) for row in rows] for name in names}
+    return BlockAccessor.batch_to_arrow_block({"position": positions, **columns})
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_cell, value))
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.tobytes() if value.dtype == np.uint8 and value.ndim == 1 else laymap.native(value)
 
 
 def _binary(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array:

@@ -12,12 +12,13 @@ from laymap.layout.expressions import Expression
 from laymap.layout.field import Field, Placement, declare, require_counts
 from laymap.layout.order import NATIVE, ByteOrder
 from laymap.layout.reading import Reader
+from laymap.layout.steps import Steps
 from laymap.layout.writing import Writer
 
 Element = TypeVar("Element", bound=np.generic)
 
 REST = cast(int, Expression(lambda scope: scope.remaining))
-"""As an array's first dimension: as many rows as fill the rest of the file."""
+"""As an array's first dimension: as many rows as fill the rest of the file or `sized` field."""
 
 
 class Array(Field):
@@ -70,6 +71,10 @@ class Array(Field):
         if any(type(size) is Expression for size in self.shape):
             return None
         return np.dtype((self._stored_dtype(order), self.shape))
+
+    def compile(self, steps: Steps) -> None:
+        factors = [str(self.dtype.itemsize), *map(steps.count, self.shape)]
+        steps.advance(" * ".join(factor for factor in factors if factor != "1") or "1")
 
 
 @overload

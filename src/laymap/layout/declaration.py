@@ -7,10 +7,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from laymap.layout.cursor import Cursor
-from laymap.layout.expressions import NotYetKnown, evaluate, field_of
 from laymap.layout.field import MISSING, Field, declare, dependencies
 from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
+from laymap.layout.steps import Run, Steps
 from laymap.layout.writing import Writer
 
 T = TypeVar("T")
@@ -86,6 +86,7 @@ class Declaration:
             starts[field] = reader.offset
             attributes[name] = values[field] = field.read(reader)
         reader.order = outer_order
+        reader.depth -= 1
         return value
 
     def write(self, writer: Writer, value: Any, given: Mapping[str, Any]) -> None:
@@ -97,38 +98,33 @@ class Declaration:
             writer.values[field] = stored = given[name] if name in given else getattr(value, name)
             field.write(writer, stored)
         writer.order = outer_order
+        writer.depth -= 1
 
     def _enter(self, cursor: Cursor) -> tuple[ByteOrder, str]:
+        cursor.descend()
         outer_order = cursor.order
         cursor.order = self.order or outer_order
         return outer_order, cursor.label and f"{cursor.label}."
 
-    def complete(self, value: Any) -> None:
-        """Fill in what a constructor call left out: counts, defaults and fixed values."""
-        attributes = vars(value)
-        counts = {
-            field_of(declared): actual
-            for name, field in reversed(list(self.fields.items()))
-            if attributes[name] is not MISSING
-            for declared, actual in field.sizes(attributes[name])
-        }
-        scope = Cursor(None)
+    def compile(self, steps: Steps, given: Mapping[str, Any]) -> None:
+        """Add each field's steps; `given` holds expressions for the `given()` fields."""
+        outer_order, steps.order = steps.order, self.order or steps.order
+        extents = {}
         for name, field in self.fields.items():
-            if attributes[name] is MISSING:
-                try:
-                    attributes[name] = (
-                        counts[field] if field in counts else evaluate(field.default, scope)
-                    )
-                except (NotYetKnown, KeyError):
-                    attributes[name] = MISSING
-            if attributes[name] is MISSING:
-                raise TypeError(f"{self.cls.__name__}() needs a value for {name!r}")
-            scope.values[field] = attributes[name]
+            start = steps.position
+            if type(field) is Given and given.get(name, field.default) is not MISSING:
+                steps.define(field, steps.source(given.get(name, field.default)))
+            else:
+                field.compile(steps)
+            extents[name] = (start, steps.position)
+        steps.order, steps.extents = outer_order, extents
 
     def fixed_dtype(self, order: ByteOrder) -> np.dtype[np.void] | None:
         """The layout as a structured type, if every field has a fixed size."""
         columns = [
-            (name, field.fixed_dtype(self.order or order)) for name, field in self.fields.items()
+            (name, field.fixed_dtype(self.order or order))
+            for name, field in self.fields.items()
+            if field.is_stored
         ]
         return None if any(dtype is None for _, dtype in columns) else np.dtype(columns)
 
@@ -156,9 +152,6 @@ def dtype_of(cls: type, order: ByteOrder | str = ByteOrder.LITTLE) -> np.dtype[n
 def struct_of(cls: type, order: ByteOrder | str = ByteOrder.LITTLE) -> struct.Struct:
     """A layout of numbers alone as a `struct.Struct`, for reading one value at a time quickly."""
     dtype = dtype_of(cls, order)
-    codes = {"i8": "q", "u8": "Q"}  # numpy's own letter for these is C's `long`.
-    columns = [dtype[name] for name in dtype.names or ()]
-    return struct.Struct(
-        (declaration_of(cls).order or ByteOrder(order))
-        + "".join(codes.get(column.str[1:], column.char) for column in columns)
-    )
+    run = Run("")
+    run.dtypes = [dtype[name] for name in dtype.names or ()]
+    return run.codec()

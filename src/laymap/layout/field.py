@@ -7,9 +7,10 @@ from typing import Any, TypedDict
 import numpy as np
 
 from laymap.layout.cursor import Cursor
-from laymap.layout.expressions import Expression, field_of, uses
+from laymap.layout.expressions import Expression, NotYetKnown, field_of, uses
 from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
+from laymap.layout.steps import NotCompilable, Steps
 from laymap.layout.writing import Writer
 
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<derived>"})()
@@ -19,6 +20,8 @@ class Field(abc.ABC):
     """How one value is stored. To add a kind, subclass this and return `declare(Kind(...))`."""
 
     name = ""
+    is_stored = True
+    """False for a field that takes no bytes in any file."""
     default: Any = MISSING
     """The value, or an expression for it, when a layout is constructed without this field."""
     expressions: tuple[object, ...] = ()
@@ -39,6 +42,10 @@ class Field(abc.ABC):
     def fixed_dtype(self, order: ByteOrder) -> np.dtype[Any] | None:
         """The field as a numpy type, if its size is the same in every file."""
         return None
+
+    def compile(self, steps: Steps) -> None:
+        """Add the steps that check the field and move past it without making its value."""
+        raise NotCompilable(f"the size of {self.name or type(self).__name__} needs reading it")
 
 
 class Placement(TypedDict, total=False):
@@ -76,11 +83,11 @@ class Placed(Wrapper):
 
     def _move(self, cursor: Cursor) -> int:
         rule = self.placement
-        offset = cursor.count(rule.get("at", cursor.offset)) + cursor.count(rule.get("skip", 0))
+        offset = cursor.base + cursor.count(rule["at"]) if "at" in rule else cursor.offset
+        offset += cursor.count(rule.get("skip", 0))
         step = max(cursor.count(rule.get("align", 1)), 1)
-        cursor.starts[self] = offset = (
-            offset + (cursor.count(rule.get("origin", 0)) - offset) % step
-        )
+        offset += (cursor.base + cursor.count(rule.get("origin", 0)) - offset) % step
+        cursor.starts[self] = offset
         return offset
 
     def read(self, reader: Reader) -> Any:
@@ -88,8 +95,22 @@ class Placed(Wrapper):
         return self.inner.read(reader)
 
     def write(self, writer: Writer, value: Any) -> None:
-        writer.seek(self._move(writer))
+        try:
+            writer.seek(self._move(writer))
+        except NotYetKnown:
+            raise writer.error("a place counted from the file's end cannot be written") from None
         self.inner.write(writer, value)
+
+    def compile(self, steps: Steps) -> None:
+        multiple = self.placement.get("align", 1)
+        if type(multiple) is not int or self.placement.keys() & {"at", "origin"}:
+            super().compile(steps)
+        steps.advance(steps.count(self.placement.get("skip", 0)))
+        if multiple > 1:
+            steps.align(multiple)
+        self.inner.compile(steps)
+        if self.inner in steps.variables:
+            steps.variables[self] = steps.variables[self.inner]
 
 
 def declare(field: Field, placement: Placement | None = None) -> Any:

@@ -2,20 +2,22 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 
-from laymap.errors import ClosedError, FormatError, LaymapError
+from laymap.errors import ChangedError, ClosedError, FormatError, LaymapError
 from laymap.layout.bytemap import Claim, Extent, extents
-from laymap.storage import Source, Versioned
-from laymap.storage.file import fingerprint
+from laymap.storage import Source
+
+if TYPE_CHECKING:
+    from laymap.storage.prefetch import Ranges
 
 
 class Part(NamedTuple):
     """One file of an opened object, with the extents that its layout claimed."""
 
     source: Source
-    claims: Sequence[Claim]
+    claims: Iterable[Claim]
 
 
 class Opened:
@@ -30,14 +32,14 @@ class Opened:
         self._reopen = reopen
         self._parts = [part for item in parts for part in parts_of(item)]
 
-    @property
+    @functools.cached_property
     def mapped(self) -> bool:
         """True if the data is mapped, False if it was read."""
         return any(part.source.mapped for part in self._parts)
 
     def byte_map(self) -> list[Extent]:
         """Where each field lies; every byte of every file is in a row."""
-        return [row for part in self._parts for row in extents(*part)]
+        return [row for part in parts_of(self) for row in extents(*part)]
 
     def summary(self) -> dict[str, Any]:
         """Facts for `laymap info`, as JSON values. A list of dicts is shown as a table."""
@@ -72,15 +74,16 @@ class Opened:
         return _unpickle, (self._reopen, self._fingerprint())
 
     def _held_sources(self) -> Iterable[Source]:
-        """The sources whose edits a pickle would lose."""
+        """The sources that must be unchanged, on disk and in memory, for a pickle to be right."""
         return [part.source for part in self._parts]
 
-    def _versions(self) -> Iterable[Versioned]:
-        """The files that must be unchanged for a pickle to load."""
-        return self._held_sources()
+    def _stored_ranges(self) -> "Ranges":
+        """What `laymap.prefetch` fetches."""
+        sources = (part.source for part in self._parts)
+        return [(source, [(0, source.size)]) for source in sources if source.mapped]
 
     def _fingerprint(self) -> int:
-        return zlib.crc32(repr([fingerprint(file) for file in self._versions()]).encode())
+        return zlib.crc32(repr([file.fingerprint for file in self._held_sources()]).encode())
 
 
 @functools.cache
@@ -103,6 +106,8 @@ def _closed_class(cls: type) -> type:
 
 def parts_of(item: object) -> list[Part]:
     """The files behind a source, a layout value that was read, or an opened object."""
+    if isinstance(item, Part):
+        return [item]
     if isinstance(item, Source):
         return [Part(item, [("(whole file)", 0, item.size, "bytes", (), False)])]
     parts: list[Part] | None = getattr(item, "_parts", None)
@@ -114,14 +119,12 @@ def parts_of(item: object) -> list[Part]:
 def byte_map(opened: object) -> list[Extent]:
     """List where each field of an opened object lies, and whether it is a view or a copy."""
     if isinstance(opened, Opened):
-        return opened.byte_map()
+        return type(opened).byte_map(opened)
     return [row for part in parts_of(opened) for row in extents(*part)]
 
 
 def _unpickle(reopen: functools.partial[Opened], expected: int) -> Opened:
     opened = reopen()
     if opened._fingerprint() != expected:
-        paths = reopen.args[0]
-        name = f"{paths[0]} or another file of its set" if isinstance(paths, tuple) else paths
-        raise LaymapError(f"{name}: changed since it was opened; open it again")
+        raise ChangedError(f"{reopen.args[0]}: changed since it was opened; open it again")
     return opened

@@ -1,7 +1,8 @@
 """The one place where a count from a file is checked and becomes a view."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,33 +12,56 @@ from laymap.layout.bytemap import Claim
 from laymap.layout.cursor import Cursor
 from laymap.storage import Source
 
+T = TypeVar("T")
+
+MAX_STRING_BYTES = 1 << 24
+
 _FIRST_SEARCH_BYTES = 512
 
 
 class Reader(Cursor):
     """A cursor that hands out checked extents of a source, and remembers them for the byte map."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, offset: int = 0, stop: int | None = None) -> None:
         super().__init__(source.path)
         self.source = source
-        self.claims: list[Claim] = []
+        self.base = self.offset = offset
+        self.stop = source.size if stop is None else min(stop, source.size)
+        """Where the bytes that the current field may use end."""
+        self.claims: list[Claim] | None = None
         self.repeats = 0
         self.furthest = 0
         """The furthest offset left behind by a jump to a stored offset."""
+        if not 0 <= offset <= self.stop:
+            raise self.error("it starts outside the file", kind=TruncatedError)
 
     @property
     def remaining(self) -> int:
-        return self.source.size - self.offset
+        return self.stop - self.offset
 
     def require(self, size: int, because: tuple[object, ...] = ()) -> None:
         """Check that `size` more bytes exist; `because` lists the expressions that gave it."""
-        if size > self.source.size - self.offset:
-            raise self.error(
-                kind=TruncatedError,
-                expected=f"{size:,} bytes{self.explain(*because)}",
-                found=f"{self.remaining:,} before the end of the file",
-                hint="is the file cut short?",
-            )
+        if size <= self.stop - self.offset:
+            return
+        expected = f"{size:,} bytes{self.explain(*because)}"
+        if self.stop < self.source.size:
+            raise self.error(expected=expected, found=f"{self.remaining:,} within its stated size")
+        raise self.error(
+            kind=TruncatedError,
+            expected=expected,
+            found=f"{self.remaining:,} before the end of the file",
+            hint="is the file cut short?",
+        )
+
+    def within(
+        self, size: int, read: Callable[["Reader"], T], because: tuple[object, ...] = ()
+    ) -> T:
+        """Read a field that may use only the next `size` bytes, and move past all of them."""
+        self.require(size, because)
+        outer, self.stop = self.stop, self.offset + size
+        value = read(self)
+        self.offset, self.stop = self.stop, outer
+        return value
 
     def take(
         self,
@@ -50,9 +74,10 @@ class Reader(Cursor):
     ) -> int:
         """Claim the next `size` bytes for the current field and return their offset."""
         start = self.offset
-        if size > self.source.size - start:
+        if size > self.stop - start:
             self.require(size, because)
-        self.claims.append((self.label, start, size, stored_as, shape, view))
+        if self.claims is not None:
+            self.claims.append((self.label, start, size, stored_as, shape, view))
         self.offset = start + size
         return start
 
@@ -77,11 +102,14 @@ class Reader(Cursor):
         """Look at the next `count` terminated pieces, which may span `limit` bytes in all."""
         window = min(limit, _FIRST_SEARCH_BYTES)
         while True:
-            *pieces, _ = self.source.read(self.offset, window).split(terminator, count)
+            data = self.source.read(self.offset, min(window, self.remaining))
+            *pieces, _ = data.split(terminator, count)
             if len(pieces) == count:
                 return pieces
             if window >= min(self.remaining, limit):
-                cut = self.remaining <= limit
+                if self.remaining > limit == MAX_STRING_BYTES:
+                    raise self.limit_error(f"no {terminator!r} ends it within {limit:,} bytes")
+                cut = self.remaining <= limit and self.stop == self.source.size
                 raise self.error(
                     kind=TruncatedError if cut else FormatError,
                     expected=f"{count:,} ended by {terminator!r} within {limit:,} bytes",

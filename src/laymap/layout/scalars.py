@@ -8,9 +8,11 @@ from typing import Any, Generic, TypeVar, Unpack, cast
 import numpy as np
 
 from laymap.layout.cursor import Cursor
+from laymap.layout.expressions import COMPARISONS
 from laymap.layout.field import MISSING, Field, Placement, declare
 from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
+from laymap.layout.steps import Steps
 from laymap.layout.writing import Writer
 
 Number = TypeVar("Number", int, float)
@@ -59,7 +61,7 @@ class Scalar(Field):
     def read(self, reader: Reader) -> Any:
         codec = self.kind.structs[reader.order]
         start = reader.take(codec.size, self.kind.dtypes[reader.order])
-        (value,) = codec.unpack_from(reader.source.buffer, start)
+        (value,) = codec.unpack(reader.source.read(start, codec.size))
         if self.rules:
             self._check(reader, value, start)
         return value
@@ -86,6 +88,11 @@ class Scalar(Field):
     def fixed_dtype(self, order: ByteOrder) -> np.dtype[Any]:
         return self.kind.dtypes[order]
 
+    def compile(self, steps: Steps) -> None:
+        name = steps.load(self, self.kind.dtypes[steps.order])
+        for _, bound, holds in self.rules:
+            steps.require(f"{name} {COMPARISONS[holds]} {steps.source(bound)}")
+
 
 i8, u8 = ScalarType[int]("b"), ScalarType[int]("B")
 i16, u16 = ScalarType[int]("h"), ScalarType[int]("H")
@@ -105,9 +112,7 @@ class OrderMark(Field):
     def read(self, reader: Reader) -> ByteOrder:
         reader.require(4)
         for order, word in _WORDS.items():
-            if self.fits(
-                word.unpack_from(reader.source.buffer, reader.offset)[0], reader.remaining
-            ):
+            if self.fits(word.unpack(reader.source.read(reader.offset, 4))[0], reader.remaining):
                 if self.magic is not None:
                     reader.take(4, "magic")
                 reader.order = order

@@ -7,10 +7,9 @@ import numpy as np
 
 from laymap.layout.field import Field, Placement, declare, require_counts
 from laymap.layout.order import ByteOrder
-from laymap.layout.reading import Reader
+from laymap.layout.reading import MAX_STRING_BYTES, Reader
+from laymap.layout.steps import Steps
 from laymap.layout.writing import Writer
-
-MAX_STRING_BYTES = 1 << 24
 
 
 def decode(data: bytes) -> str:
@@ -43,6 +42,12 @@ class Raw(Field):
     def fixed_dtype(self, order: ByteOrder) -> np.dtype[Any] | None:
         return np.dtype(f"V{self.size}") if isinstance(self.size, int) else None
 
+    def compile(self, steps: Steps) -> None:
+        if type(self) is not Text and (dtype := self.fixed_dtype(steps.order)) is not None:
+            steps.load(self, dtype)
+        else:
+            steps.advance(steps.count(self.size))
+
 
 def raw(size: int, **placement: Unpack[Placement]) -> bytes:
     """`size` bytes."""
@@ -71,7 +76,7 @@ class Magic(Raw):
         self.default = signature
 
     def read(self, reader: Reader) -> Any:
-        found = reader.source.read(reader.offset, self.size)
+        found = reader.source.read(reader.offset, min(self.size, reader.remaining))
         if not self.default.startswith(found):
             raise reader.error(expected=self.default, found=found, hint="is this another format?")
         return super().read(reader)
@@ -80,6 +85,10 @@ class Magic(Raw):
         if value != self.default:
             raise writer.error(expected=self.default, found=value)
         writer.put(value)
+
+    def compile(self, steps: Steps) -> None:
+        super().compile(steps)
+        steps.require(f"{steps.value(self)} == {steps.constant(self.default)}")
 
 
 def magic(signature: bytes, **placement: Unpack[Placement]) -> bytes:

@@ -1,6 +1,7 @@
 """Fields made of other fields: conditions, nesting, repetition, and layouts built at run time."""
 
 import contextlib
+import functools
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, cast
@@ -9,16 +10,17 @@ import numpy as np
 
 from laymap.layout.cursor import Cursor
 from laymap.layout.declaration import Declaration, declaration_of
-from laymap.layout.expressions import NotYetKnown, call
+from laymap.layout.expressions import NotYetKnown, call, field_of
 from laymap.layout.field import Field, Placement, Wrapper, declare, declared, require_counts
 from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
+from laymap.layout.steps import Steps
 from laymap.layout.writing import Writer
 
 T = TypeVar("T")
 
 MAX_REPEATS = 1 << 20
-"""In one file. Each repeat is a Python object, so long runs belong in an `array`."""
+"""In one file. Each repeat is a Python object, so long runs belong in an `array` or a `table`."""
 
 
 class When(Wrapper):
@@ -41,18 +43,74 @@ class When(Wrapper):
     def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
         return () if value is None else self.inner.sizes(value)
 
+    def compile(self, steps: Steps) -> None:
+        dtype = self.inner.fixed_dtype(steps.order)
+        if dtype is None:
+            super().compile(steps)
+        else:
+            steps.advance(f"{dtype.itemsize} * {steps.source(call(bool, self.condition))}")
+
 
 def when(condition: object, field: T) -> T | None:
     """`field` if the condition holds; otherwise None, taking no bytes."""
     return cast(T, declare(When(condition, declared(field))))
 
 
+class Switch(Field):
+    def __init__(self, tag: object, cases: Mapping[Any, Field], default: Field | None) -> None:
+        self.tag, self.cases, self.fallback = tag, cases, default
+        fields = filter(None, (*cases.values(), default))
+        self.expressions = (tag, *(used for field in fields for used in field.expressions))
+
+    def _case(self, cursor: Cursor) -> Field:
+        tag = cursor.evaluate(self.tag)
+        if (field := self.cases.get(tag, self.fallback)) is None:
+            start = cursor.starts.get(field_of(self.tag), cursor.offset)
+            known = ", ".join(map(repr, self.cases))
+            raise cursor.error(offset=start, expected=f"one of the tags {known}", found=repr(tag))
+        return field
+
+    def read(self, reader: Reader) -> Any:
+        return self._case(reader).read(reader)
+
+    def write(self, writer: Writer, value: Any) -> None:
+        self._case(writer).write(writer, value)
+
+    def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
+        """A value that is a layout tells its tag, if only one case has that layout."""
+        tags = [
+            (self.tag, tag)
+            for tag, field in self.cases.items()
+            if isinstance(field, Nested) and type(value) is field.inner.cls
+        ]
+        return tags if len(tags) == 1 else ()
+
+
+def switch(
+    tag: object, cases: Mapping[Any, Any], default: Any = None, **placement: Unpack[Placement]
+) -> Any:
+    """The field that an earlier value chooses: a tagged union.
+
+    Args:
+        tag: An earlier field, or an expression.
+        cases: The field for each value of the tag.
+        default: The field for any other value. Without one, that is a `FormatError`.
+    """
+    fields = {value: declared(field) for value, field in cases.items()}
+    return declare(Switch(tag, fields, None if default is None else declared(default)), placement)
+
+
 class Nested(Field):
-    def __init__(self, inner: Declaration, given: Mapping[str, Any]) -> None:
-        inner.check_given(given)
-        self.inner = inner
+    def __init__(self, inner: type | Callable[[], type], given: Mapping[str, Any]) -> None:
+        self._inner = inner
         self.given = given
         self.expressions = tuple(given.values())
+        if isinstance(inner, type):
+            self.inner.check_given(given)
+
+    @functools.cached_property
+    def inner(self) -> Declaration:
+        return declaration_of(self._inner if isinstance(self._inner, type) else self._inner())
 
     def _arguments(self, cursor: Cursor) -> dict[str, Any]:
         return {name: cursor.evaluate(value) for name, value in self.given.items()}
@@ -69,14 +127,27 @@ class Nested(Field):
         return [(count, getattr(value, name)) for name, count in self.given.items()]
 
     def fixed_dtype(self, order: ByteOrder) -> np.dtype[Any] | None:
-        return self.inner.fixed_dtype(order)
+        return self.inner.fixed_dtype(order) if isinstance(self._inner, type) else None
+
+    def compile(self, steps: Steps) -> None:
+        if not isinstance(self._inner, type):
+            super().compile(steps)
+        self.inner.compile(steps, self.given)
+        steps.nest(self, self.inner.fields)
 
 
 def nested(
-    inner: type[T], given: Mapping[str, Any] | None = None, **placement: Unpack[Placement]
+    inner: type[T] | Callable[[], type[T]],
+    given: Mapping[str, Any] | None = None,
+    **placement: Unpack[Placement],
 ) -> T:
-    """Another layout; `given` holds the values of its `given()` fields."""
-    return cast(T, declare(Nested(declaration_of(inner), given or {}), placement))
+    """Another layout.
+
+    Args:
+        inner: Its class, or for a recursive layout a function that gives it: `lambda: Node`.
+        given: The values of its `given()` fields.
+    """
+    return cast(T, declare(Nested(inner, given or {}), placement))
 
 
 class Repeat(Field):
@@ -95,9 +166,9 @@ class Repeat(Field):
         while not self._is_complete(items, count, reader):
             reader.repeats += 1
             if max(reader.repeats, count or 0) > MAX_REPEATS:
-                raise reader.error(
-                    field=label, expected=f"at most {MAX_REPEATS:,} items", found=count
-                )
+                reader.label = label
+                reader.require(count or 0, (self.count,))  # A wild count is damage, not a limit.
+                raise reader.limit_error(f"more than {MAX_REPEATS:,} items; table() has no limit")
             reader.label = f"{label}[{len(items)}]"
             items.append(self.item.read(reader))
         return tuple(items)
@@ -145,6 +216,12 @@ class Built(Field):
 
     def read(self, reader: Reader) -> Any:
         plan, label = reader.evaluate(self.plan), reader.label
+        reader.descend()
+        value = self._read(reader, plan, label)
+        reader.depth -= 1
+        return value
+
+    def _read(self, reader: Reader, plan: Any, label: str) -> Any:
         if not isinstance(plan, dict | list):
             return declared(plan).read(reader)
         values = {}

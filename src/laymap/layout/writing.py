@@ -1,16 +1,15 @@
 """Putting values into a file, in blocks, without changing any on the way."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from laymap.layout.blocks import BLOCK_BYTES, array_blocks
 from laymap.layout.cursor import Cursor
 from laymap.layout.expressions import NotYetKnown
-
-_BLOCK_BYTES = 1 << 22
 
 
 class Streamed(NamedTuple):
@@ -62,7 +61,7 @@ class Writer(Cursor):
         """Write an array, a lazy accessor or a `Streamed` as `dtype`."""
         end = self.offset + math.prod(array.shape) * dtype.itemsize
         for part in array.blocks if isinstance(array, Streamed) else [array]:
-            for block in _blocks(part, dtype.itemsize):
+            for block in array_blocks(part, dtype.itemsize):
                 self.put(self.cast(block, dtype).reshape(-1).view(np.uint8).data)
         if self.offset != end:
             raise self.error(f"its blocks do not add up to the shape {array.shape}")
@@ -112,16 +111,4 @@ class Writer(Cursor):
         if self.offset < offset:
             self._gaps.append(range(self.offset, offset))
         while self.offset < offset:
-            self.put(bytes(min(offset - self.offset, _BLOCK_BYTES)))
-
-
-def _blocks(array: Any, itemsize: int) -> Iterator[NDArray[Any]]:
-    size = math.prod(array.shape) * itemsize
-    if size <= _BLOCK_BYTES:
-        yield np.asarray(array)
-    elif (rows := _BLOCK_BYTES * array.shape[0] // size) > 0:
-        for start in range(0, array.shape[0], rows):
-            yield np.asarray(array[start : start + rows])
-    else:
-        for row in range(array.shape[0]):
-            yield from _blocks(array[row], itemsize)
+            self.put(bytes(min(offset - self.offset, BLOCK_BYTES)))

@@ -12,6 +12,10 @@ from typing import BinaryIO
 from laymap.errors import LaymapError
 from laymap.storage.file import StrPath
 from laymap.storage.locks import hidden_stem, locked
+from laymap.storage.source import Source
+
+UNFINISHED = b"laymap was replacing this record set and did not finish\n"
+"""Stands in a sidecar's place while its file is replaced. No reader takes it for an index."""
 
 _BUFFER_BYTES = 1 << 16
 _DESCRIPTOR_LINKS = "/proc/self/fd"
@@ -119,12 +123,12 @@ def require_writable(path: StrPath) -> None:
 
 
 def commit_with_sidecar(
-    main: AtomicFile, sidecar: AtomicFile | None, places: Collection[str], marker: bytes
+    main: AtomicFile, sidecar: AtomicFile | None, places: Collection[str]
 ) -> None:
     """Replace a file and the one that describes it, so that no mix of versions looks sound.
 
     Two renames are not one step, so each of `places`, where readers look for the sidecar, holds
-    `marker` meanwhile. In the end each holds the sidecar, or is removed if there is none.
+    `UNFINISHED` meanwhile. In the end each holds the sidecar, or is removed if there is none.
 
     After an exception, Ctrl-C included, both files are old or both new, as `main.committed` tells.
     """
@@ -139,7 +143,7 @@ def commit_with_sidecar(
             file.stage()
         try:
             for place in places:
-                _put(place, marker)
+                _put(place, UNFINISHED)
             main.commit()
             _install(sidecar, places)
         except BaseException:
@@ -149,6 +153,18 @@ def commit_with_sidecar(
                 for place in places:
                     _put(place, old.get(place))
             raise
+
+
+def is_unfinished(sidecar: Source) -> bool:
+    """Whether a writer's marker stands in a sidecar's place."""
+    return sidecar.size == len(UNFINISHED) and sidecar.read(0, sidecar.size) == UNFINISHED
+
+
+def wait_for_writer(path: str, sidecar: Source) -> None:
+    """If a live writer is in the middle of replacing a file and its sidecar, let it finish."""
+    if is_unfinished(sidecar):
+        with locked(path):
+            pass
 
 
 def _install(sidecar: AtomicFile | None, places: Collection[str]) -> None:

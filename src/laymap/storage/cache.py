@@ -1,17 +1,20 @@
 """Files derived from large sources: built once, kept in the user's cache folder, then mapped."""
 
 import contextlib
+import contextvars
 import hashlib
 import io
 import os
+import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from laymap.storage.atomic import atomic_write
-from laymap.storage.file import File, Stamp, StrPath, Versioned, sample_checksum
+from laymap.storage.file import Stamp, StrPath
 from laymap.storage.locks import locked
 from laymap.storage.source import Source
+from laymap.storage.threads import map_overlapped
 
 CacheOption: TypeAlias = StrPath | bool | None
 """A folder; False for no cache; None or True for `LAYMAP_CACHE` or else the user's cache folder."""
@@ -24,6 +27,11 @@ MIN_WORK_BYTES = 1 << 20
 _SUFFIX = ".laymap"
 _OFF = ("0", "off", "false", "no", "none")
 _SECOND_NS = 10**9
+_SAMPLED_SOURCES = 4
+_BYTES_PER_TRIM = 1 << 20
+
+_distrusted: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("seen", default=None)
+"""While `rebuilding`, the keys of the sources whose old entries are gone."""
 
 
 class Entry(NamedTuple):
@@ -47,14 +55,14 @@ def folder(option: CacheOption = None) -> str | None:
     return platformdirs.user_cache_dir("laymap")
 
 
-def pinned(option: CacheOption) -> CacheOption:
+def absolute_option(option: CacheOption) -> CacheOption:
     """The option in a form that means the same from any working folder, for a pickle."""
     return option if option is None or isinstance(option, bool) else folder(option)
 
 
 def derive(
     kind: str,
-    sources: Sequence[Versioned],
+    sources: Sequence[Source],
     build: Callable[[BinaryIO], object],
     *,
     options: object = None,
@@ -75,16 +83,47 @@ def derive(
         build(memory)
         return Source.from_bytes(memory.getvalue(), name, writable=writable)
     root = folder(cache)
-    if root is not None and all(_is_settled(source.stamp) for source in sources):
-        versions = [(source.path, source.stamp, sample_checksum(source)) for source in sources]
-        key = hashlib.sha256(ascii((options, versions)).encode()).hexdigest()[:32]
-        path = os.path.join(root, f"{kind}-{key}{_SUFFIX}")
+    if root is not None and _has_stable_times(sources):
+        key = _key_of(sources)
+        path = os.path.join(root, f"{kind}-{key}-{_digest(options)}{_SUFFIX}")
         with contextlib.suppress(OSError):
-            if file := _open_entry(path) or _build_entry(path, build):
-                return Source.of(file, mmap=mmap, writable=writable)
+            _drop_distrusted(root, key)
+            entry = _open_entry(path) or _build_entry(path, build)
+            return entry.whole(mmap=mmap, writable=writable)
     from laymap.storage.scratch import spool
 
     return spool(name, build, mmap=mmap, writable=writable)
+
+
+@contextlib.contextmanager
+def rebuilding() -> Iterator[None]:
+    """Within the block, derive from the sources again, and drop all that was kept of them."""
+    token = _distrusted.set(set())
+    try:
+        yield
+    finally:
+        _distrusted.reset(token)
+
+
+def _drop_distrusted(root: str, key: str) -> None:
+    dropped = _distrusted.get()
+    if dropped is not None and key not in dropped:
+        for name in os.listdir(root) if os.path.isdir(root) else ():
+            if f"-{key}-" in name and name.endswith(_SUFFIX):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(os.path.join(root, name))
+        dropped.add(key)
+
+
+def _key_of(sources: Sequence[Source]) -> str:
+    """Inode numbers are left out, as some mounts do not keep them."""
+    sampled = sources[:: -(-len(sources) // _SAMPLED_SOURCES)]
+    checksums = map_overlapped(lambda source: source.checksum, sampled)
+    return _digest(([(source.path, *source.stamp[:3]) for source in sources], checksums))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:24]
 
 
 def entries(cache: CacheOption = None) -> list[Entry]:
@@ -111,42 +150,49 @@ def trim(cache: CacheOption = None, *, keep_bytes: int = 0) -> list[Entry]:
     return removed
 
 
-def _is_settled(stamp: Stamp) -> bool:
-    """Whether another write would show in the stamp: file clocks tick coarsely."""
-    tick = 2 * _SECOND_NS if stamp.changed_ns % _SECOND_NS == 0 else _SECOND_NS // 20
-    return stamp.regular and time.time_ns() - stamp.changed_ns > tick
+def _has_stable_times(sources: Sequence[Source]) -> bool:
+    """Whether another write would show in every stamp: file clocks tick coarsely."""
+    now = time.time_ns()
+
+    def is_stable(stamp: Stamp) -> bool:
+        tick = 2 * _SECOND_NS if stamp.changed_ns % _SECOND_NS == 0 else _SECOND_NS // 20
+        return stamp.regular and now - stamp.changed_ns > tick
+
+    return all(is_stable(source.stamp) for source in sources)
 
 
-def _seal(file: File) -> int:
-    """The modification time that marks an entry as sound.
+def _checksum_time(entry: Source) -> int:
+    """The modification time that marks an entry as valid.
 
     It is a checksum of size and sampled content, so any later write or cut breaks it, and finding
     that out takes no pass over the entry.
     """
-    return (sample_checksum(file) ^ file.stamp.size) % (1 << 28) * 2 * _SECOND_NS + 10**18
+    return (entry.checksum ^ entry.size) % (1 << 28) * 2 * _SECOND_NS + 10**18
 
 
-def _open_entry(path: str) -> File | None:
+def _open_entry(path: str) -> Source | None:
     try:
-        file = File(path)
+        entry = Source.positioned(path)
     except FileNotFoundError:
         return None
-    if file.stamp.modified_ns != _seal(file):
+    if entry.stamp.modified_ns != _checksum_time(entry):
         return None
     with contextlib.suppress(OSError):  # A read-only cache still serves.
-        os.utime(path, ns=(time.time_ns(), file.stamp.modified_ns))
-    return file
+        os.utime(path, ns=(time.time_ns(), entry.stamp.modified_ns))
+    return entry
 
 
-def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> File:
+def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> Source:
     root = os.path.dirname(path)
     os.makedirs(root, mode=0o700, exist_ok=True)
     with locked(path):
-        if file := _open_entry(path):
-            return file
+        if entry := _open_entry(path):
+            return entry
         with atomic_write(path) as out:
             build(out)
-        file = File(path)
-        os.utime(path, ns=(time.time_ns(), _seal(file)))
-    trim(root, keep_bytes=max(MAX_BYTES, file.stamp.size))
-    return file
+        entry = Source.positioned(path)
+        os.utime(path, ns=(time.time_ns(), _checksum_time(entry)))
+    # Listing the folder for each of a thousand small entries would take longer than building them.
+    if random.SystemRandom().random() * _BYTES_PER_TRIM < entry.size:
+        trim(root, keep_bytes=max(MAX_BYTES, entry.size))
+    return entry

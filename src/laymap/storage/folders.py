@@ -19,11 +19,12 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 
-from laymap.errors import LaymapError
+from laymap.errors import ChangedError
 from laymap.storage.atomic import copy_permissions, name_beside, require_writable, sync_folder
-from laymap.storage.file import Stamp, StrPath
+from laymap.storage.file import StrPath
 from laymap.storage.locks import hidden_stem, locked
-from laymap.storage.source import PINNING_ATTEMPTS, Source, open_together
+from laymap.storage.source import Source
+from laymap.storage.versions import open_consistent, open_together, require_unchanged
 
 _STAGING = "laymap-staging"
 _JOURNAL = ".laymap-journal"
@@ -75,17 +76,17 @@ def open_folder(
         The resolved folder, and the files by name.
 
     Raises:
-        LaymapError: A write was interrupted, and this process may not finish it.
+        ChangedError: A write was interrupted, and this process may not finish it.
     """
-    for _ in range(PINNING_ATTEMPTS):
+
+    def attempt() -> tuple[str, dict[str, Source]]:
         folder, sources = open_together(path, names, mmap=mmap, writable=writable)
         first = os.path.join(folder, names[0])
         if names[0] in sources:
             # No other file changes while the first one is there.
-            with contextlib.suppress(FileNotFoundError):
-                if Stamp.of(first) == sources[names[0]].stamp:
-                    return folder, sources
-        elif not _is_committed(folder, names):
+            require_unchanged(first, sources[names[0]].stamp)
+            return folder, sources
+        if not _is_committed(folder, names):
             if not os.path.isfile(first):
                 return folder, sources
         elif os.access(folder, os.W_OK):
@@ -93,10 +94,12 @@ def open_folder(
                 _replay(folder, names)
         else:
             time.sleep(_RETRY_SECONDS)
-    raise LaymapError(
-        f"{os.fspath(path)}: a save is under way or was interrupted; "
-        "opening the folder with permission to write it finishes that save"
-    )
+        raise ChangedError(
+            f"{os.fspath(path)}: a save is under way or was interrupted; "
+            "opening the folder with permission to write it finishes that save"
+        )
+
+    return open_consistent(attempt)
 
 
 @contextlib.contextmanager

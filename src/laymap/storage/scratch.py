@@ -60,7 +60,7 @@ def decompressed(source: Source) -> Source:
     limit = GZIP_ALLOWANCE + MAX_EXPANSION * source.size
 
     def unpack(out: BinaryIO) -> None:
-        for block in _unpacked_blocks(source, compression):
+        for block in unpacked_blocks(source):
             out.write(block)
             if out.tell() > limit:
                 raise LimitError(
@@ -71,21 +71,23 @@ def decompressed(source: Source) -> Source:
     return spool(source.path, unpack, mmap=source.mapped)
 
 
-def _unpacked_blocks(source: Source, compression: str) -> Iterator[bytes]:
+def unpacked_blocks(source: Source, size: int = _BLOCK_BYTES) -> Iterator[bytes]:
+    """What a compressed file holds, in blocks of at most `size` bytes."""
+    compression = compression_of(source.read(0, 8))
     damage: tuple[type[Exception], ...] = (OSError, zlib.error)
     try:
         if compression == "gzip":
             with gzip.GzipFile(fileobj=_Stream(source)) as stream:
-                yield from iter(lambda: stream.read(_BLOCK_BYTES), b"")
+                yield from iter(lambda: stream.read(size), b"")
         elif compression == "bzip2":
             import bz2  # Late, since Python can be built without bz2 or lzma.
 
-            yield from _concatenated_streams(source, bz2.BZ2Decompressor)
+            yield from _concatenated_streams(source, bz2.BZ2Decompressor, size)
         else:
             import lzma
 
             damage = (lzma.LZMAError,)
-            yield from _concatenated_streams(source, lzma.LZMADecompressor)
+            yield from _concatenated_streams(source, lzma.LZMADecompressor, size)
     except EOFError as error:
         raise TruncatedError(f"the {compression} stream is cut short", path=source.path) from error
     except damage as error:
@@ -95,19 +97,21 @@ def _unpacked_blocks(source: Source, compression: str) -> Iterator[bytes]:
         raise FormatError(problem, path=source.path) from error
 
 
-def _concatenated_streams(source: Source, decompressor: Callable[[], Any]) -> Iterator[bytes]:
+def _concatenated_streams(
+    source: Source, decompressor: Callable[[], Any], size: int
+) -> Iterator[bytes]:
     """`BZ2File` and `LZMAFile` take a damaged later stream for trailing junk, and drop the rest."""
     file, data = _Stream(source), b""
     while data or (data := file.read(_INPUT_BYTES)):
         if not (data := data.lstrip(b"\0")):  # Padding between streams.
             continue
         stream = decompressor()
-        yield stream.decompress(data, _BLOCK_BYTES)
+        yield stream.decompress(data, size)
         while not stream.eof:
             data = file.read(_INPUT_BYTES) if stream.needs_input else b""
             if stream.needs_input and not data:
                 raise EOFError
-            yield stream.decompress(data, _BLOCK_BYTES)
+            yield stream.decompress(data, size)
         data = stream.unused_data
 
 

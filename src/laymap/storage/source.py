@@ -1,159 +1,298 @@
-"""A whole file as one array of bytes, mapped or read."""
+"""The one readable file: mapped, held in memory, or read piece by piece."""
 
-import errno
+import copy
 import os
-from collections.abc import Iterable
-from typing import Any, TypeAlias
+import sys
+import weakref
+import zlib
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import LaymapError, LimitError, TruncatedError
+from laymap.errors import ChangedError
+from laymap.storage import pagecache
 from laymap.storage.file import File, Stamp, StrPath
+from laymap.storage.mapping import Bytes, map_file, same_bytes
 
-Bytes: TypeAlias = NDArray[np.uint8]
+_SAMPLES = 4
+_SAMPLE_BYTES = 1024
+_MAX_HELD = 1 << 15
 
-PINNING_ATTEMPTS = 100
-"""How often to start again when files are replaced while they are being opened."""
-
-_COMPARED_BYTES = 1 << 22
+_held: "weakref.WeakSet[File]" = weakref.WeakSet()
+"""The descriptors that sources keep only to save opening their files again."""
 
 
 class Source:
-    """The root array of one version of a file; every view of the file derives from it.
+    """One version of one file, however its bytes are reached.
 
-    There is no `close`: closing a mapping under a live view crashes the process, so the mapping
-    goes with its last view. A source is path-like, and `Source.open` passes one through, which
-    lets a pipe be sniffed and then opened.
+    A source is mapped, or in memory, or *positioned*: it then holds no data, and reads what is
+    asked. `read`, `slice` and `view` work on all three. There is no `close`, since closing a
+    mapping under a live view crashes the process; the mapping goes with its last view.
+
+    A source is path-like, and `Source.open` passes one through, so a pipe can be detected and then
+    opened.
     """
 
-    __slots__ = ("_swapped", "buffer", "data", "mapped", "path", "size", "stamp", "writable")
+    __slots__ = (
+        *("__weakref__", "_buffer", "_checksum", "_hinting", "_reading", "_root", "_swapped"),
+        *("mapped", "memory", "path", "size", "stamp", "writable"),
+    )
 
-    def __init__(self, path: str, data: Bytes, stamp: Stamp) -> None:
+    def __init__(
+        self, path: str, data: Bytes | None, stamp: Stamp, *, writable: bool = False
+    ) -> None:
         self.path = path
-        self.data = data
         self.stamp = stamp
-        self.size = len(data)
-        self.buffer = data.data
-        self.mapped = isinstance(data, np.memmap)
-        self.writable: bool = data.flags.writeable
-        self._swapped: list[tuple[NDArray[Any], NDArray[Any]]] = []
+        self.size = stamp.size
+        self.mapped = False
+        self.writable = writable
+        self.memory: Bytes | None = None
+        """The whole file as a plain array, which slices faster than a memmap; or None."""
+        self._root: Bytes | None = None
+        self._buffer: memoryview | None = None
+        self._reading: File | None = None
+        self._hinting: File | None = None
+        self._checksum: int | None = None
+        self._swapped: list[tuple[NDArray[Any], NDArray[Any]]] | None = None
+        if data is not None:
+            self.hold(data, mapped=isinstance(data, np.memmap))
+
+    def hold(self, data: Bytes, *, mapped: bool) -> None:
+        """Serve every read from an array of the whole file from now on."""
+        self._root, self._buffer, self.memory = data, data.data, np.asarray(data)
+        self.mapped, self.writable = mapped, data.flags.writeable
 
     @classmethod
     def open(cls, path: StrPath, *, mmap: bool = True, writable: bool = False) -> "Source":
         """Map a file, or read it whole if `mmap` is false or it cannot be mapped."""
         if isinstance(path, Source):
-            return path
-        return cls.of(File(path), mmap=mmap, writable=writable)
+            return path if path.memory is not None else path.whole(mmap=mmap, writable=writable)
+        return cls._whole(File(path), mmap, writable)
 
     @classmethod
-    def of(cls, file: File, *, mmap: bool = True, writable: bool = False) -> "Source":
-        """Like `open`, for a file that is open already."""
-        data = map_file(file, writable=writable) if mmap else None
-        if data is None:
-            data = _read_whole(file)
-            data.flags.writeable = writable
-        return cls(file.path, data, file.stamp._replace(size=len(data)))
+    def positioned(
+        cls, path: StrPath, *, resolved: bool = False, writable: bool = False
+    ) -> "Source":
+        """Open a file without mapping or reading it. A pipe is read whole, as it cannot seek."""
+        if isinstance(path, Source):
+            return path
+        file = File(path, resolved=resolved)
+        if not file.stamp.regular:
+            return cls._whole(file, False, writable)
+        source = cls(file.path, None, file.stamp, writable=writable)
+        source._reading = file
+        return source
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str, *, writable: bool = False) -> "Source":
         """Wrap bytes that are no file's; `name` appears in errors."""
-        array = np.frombuffer(bytearray(data) if writable else data, np.uint8)
-        return cls(name, array, Stamp(len(data), 0, 0, 0, regular=False))
+        return cls.of_array(np.frombuffer(bytearray(data) if writable else data, np.uint8), name)
+
+    @classmethod
+    def of_array(cls, data: Bytes, name: str) -> "Source":
+        """Like `from_bytes`, for a uint8 array such as a record, which is not copied."""
+        return cls(name, data, Stamp(len(data), 0, 0, 0, regular=False))
+
+    @classmethod
+    def _whole(cls, file: File, mmap: bool, writable: bool) -> "Source":
+        data: Bytes | None = map_file(file, writable=writable) if mmap else None
+        if data is None:
+            if file.stamp.regular and file.stamp.size:
+                data = pagecache.read_whole(file)
+            else:  # Files under /proc have content but no size.
+                data = np.frombuffer(bytearray(file.stream.readall()), np.uint8)
+            data.flags.writeable = writable
+        return cls(file.path, data, file.stamp._replace(size=len(data)))
+
+    def whole(self, *, mmap: bool = True, writable: bool = False) -> "Source":
+        """This version with all its bytes at hand: mapped, or else in memory."""
+        if self.memory is not None:
+            return self
+        return self._whole(self._reading or self.open_again(), mmap, writable)
+
+    def unmapped(self) -> Self:
+        """This version by positioned reads that fetch only what is asked, for a few cold places."""
+        try:
+            file = self.hint_descriptor() if self.stamp.regular else None
+        except (OSError, ChangedError):  # What was opened still serves.
+            file = None
+        if file is None:
+            return self
+        other = copy.copy(self)
+        other._reading, other.mapped = file, False
+        other.memory = other._root = other._buffer = None
+        return other
 
     def __fspath__(self) -> str:
         return self.path
 
+    def __repr__(self) -> str:
+        return f"<Source {self.path!r}: {self.size:,} bytes>"
+
+    @property
+    def data(self) -> Bytes:
+        """The root array of a source that is not positioned; all its views derive from it."""
+        assert self._root is not None
+        return self._root
+
+    @property
+    def buffer(self) -> memoryview:
+        """`data` as a memoryview."""
+        assert self._buffer is not None
+        return self._buffer
+
     def read(self, offset: int, size: int) -> bytes:
         """Copy out up to `size` bytes."""
-        return self.buffer[offset : offset + size].tobytes()
+        if self._buffer is not None:
+            return self._buffer[offset : offset + size].tobytes()
+        if size > self.size - offset:
+            size = self.size - offset
+        return (self._reading or self.descriptor()).read(offset, size) if size > 0 else b""
 
-    def view(self, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    def slice(self, offset: int, size: int) -> Bytes:
+        """Up to `size` bytes as a plain array: a view, or a copy if the source is positioned."""
+        if self.memory is not None:
+            return self.memory[offset : offset + size]
+        return self.array_of(self.read(offset, size))
+
+    def array_of(self, data: bytes) -> Bytes:
+        """Bytes that came from this file as an array, which is writable if its views are."""
+        return np.frombuffer(bytearray(data) if self.writable else data, np.uint8)
+
+    def view(
+        self,
+        offset: int,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+    ) -> NDArray[Any]:
         """View an extent that the caller has checked. Read data comes in native byte order."""
         if self.mapped:
             # Three times faster than slicing, viewing and reshaping the memmap.
-            view: NDArray[Any] = np.ndarray.__new__(np.memmap, shape, dtype, self.data, offset)
-            view.__array_finalize__(self.data)
+            view: NDArray[Any] = np.ndarray.__new__(
+                np.memmap, shape, dtype, self._root, offset, strides
+            )
+            view.__array_finalize__(self._root)
             return view
-        view = np.ndarray(shape, dtype, self.data, offset)
+        data = self._root
+        if data is None:
+            data, offset = self.slice(offset, span_of(dtype.itemsize, shape, strides)), 0
+        view = np.ndarray(shape, dtype, data, offset, strides)
         if dtype.isnative:
             return view
         swapped = view.astype(dtype.newbyteorder("="))
         swapped.flags.writeable = self.writable
-        if self.writable:
+        if self.writable and self._root is not None:
+            self._swapped = self._swapped or []
             self._swapped.append((view, swapped))
         return swapped
+
+    def descriptor(self) -> File:
+        """A descriptor to read this version through; it is kept if the process can spare one."""
+        file = self._reading or self.open_again()
+        if self._reading is None and _may_hold(file):
+            self._reading = file
+        return file
+
+    def hint_descriptor(self) -> File:
+        """Like `descriptor`, for one that never reads ahead."""
+        file = self._hinting or pagecache.without_read_ahead(self.open_again())
+        if self._hinting is None and _may_hold(file):
+            self._hinting = file
+        return file
+
+    @property
+    def held_hint_descriptor(self) -> File | None:
+        """`hint_descriptor`, if that needs no opening."""
+        return self._hinting
+
+    def open_again(self) -> File:
+        """A new descriptor of this version, or a `ChangedError`."""
+        file = File(self.path, resolved=True)
+        old, new = self.stamp, file.stamp
+        if old[:2] == new[:2] and (old.inode == new.inode or self._has_content_of(file)):
+            return file
+        raise ChangedError(f"{self.path}: changed since it was opened; open it again")
+
+    def _has_content_of(self, file: File) -> bool:
+        """Some mounts give a file a new inode number whenever the kernel forgets it."""
+        if self._checksum is None and self._root is None and self._reading is None:
+            return self.stamp.changed_ns == file.stamp.changed_ns
+        known = _sample_checksum(self, self.size) if self._checksum is None else self._checksum
+        return known == _sample_checksum(file, self.size)
+
+    @property
+    def checksum(self) -> int:
+        """A checksum of the start, the end and evenly spaced places between."""
+        if self._checksum is None:
+            # Through a mapping, each cold sample would bring in its whole neighbourhood.
+            is_large = self.size > _SAMPLES * pagecache.HINT_BYTES
+            reader = self.unmapped() if self.mapped and is_large else self
+            self._checksum = _sample_checksum(reader, self.size)
+        return self._checksum
+
+    @checksum.setter
+    def checksum(self, known: int) -> None:
+        self._checksum = known
+
+    @property
+    def fingerprint(self) -> tuple[int, int, int]:
+        """Identifies this version across processes and machines: size, time and content."""
+        return self.size, self.stamp.modified_ns, self.checksum
 
     def equals_file(self) -> bool:
         """Whether opening the path again would give these bytes, short of a change on disk."""
         if not self.stamp.regular:
             return False
-        if not self.writable:
+        if not self.writable or self._root is None:
             return True
-        if any(view.tobytes() != copy.astype(view.dtype).tobytes() for view, copy in self._swapped):
+        pairs = self._swapped or ()
+        if any(view.tobytes() != swapped.astype(view.dtype).tobytes() for view, swapped in pairs):
             return False
-        return same_bytes(self.data, Source.open(self.path).data)
+        return same_bytes(self._root, Source.open(self.path).data)
 
 
-def same_bytes(first: Bytes, second: Bytes) -> bool:
-    """Compare two runs of bytes in bounded memory."""
-    blocks = (slice(at, at + _COMPARED_BYTES) for at in range(0, len(first), _COMPARED_BYTES))
-    return len(first) == len(second) and all(np.array_equal(first[at], second[at]) for at in blocks)
+def span_of(itemsize: int, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> int:
+    """The bytes from an array's first element to the end of its last; no stride is negative."""
+    if strides is None or 0 in shape:
+        for length in shape:
+            itemsize *= length
+        return itemsize
+    return itemsize + sum((length - 1) * step for length, step in zip(shape, strides, strict=True))
 
 
-def map_file(file: File, *, writable: bool = False) -> Bytes | None:
-    """Map a file read-only or copy-on-write; None for a pipe, an empty file or such a mount."""
-    if not file.stamp.regular or not file.stamp.size:
-        return None
-    try:
-        return np.memmap(file.stream, np.uint8, "c" if writable else "r", shape=file.stamp.size)
-    except ValueError as error:
-        raise TruncatedError("it shrank while it was being opened", path=file.path) from error
-    except OSError as error:
-        if error.errno == errno.ENODEV:
-            return None
-        if error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE):
-            remedy = "open it without writable=True" if writable else "drop views of other files"
-            raise LimitError(
-                f"{file.path}: cannot map {file.stamp.size:,} bytes: {error.strerror}; "
-                f"{remedy}, or raise the process's limit"
-            ) from error
-        raise
+def _sample_checksum(file: Source | File, size: int) -> int:
+    last = size - _SAMPLE_BYTES
+    if last < _SAMPLES * _SAMPLE_BYTES:
+        return zlib.crc32(file.read(0, size))
+    offsets = (last * step // (_SAMPLES - 1) for step in range(_SAMPLES))
+    return zlib.crc32(b"".join(file.read(offset, _SAMPLE_BYTES) for offset in offsets))
 
 
-def _read_whole(file: File) -> Bytes:
-    if not file.stamp.regular or not file.stamp.size:
-        return np.frombuffer(bytearray(file.stream.readall()), np.uint8)
-    file.stream.seek(0)
-    return np.fromfile(file.stream, np.uint8)
+def _may_hold(file: File) -> bool:
+    """Count a descriptor as held, unless sources hold half of the process's limit already."""
+    limit = 512
+    if sys.platform != "win32":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if len(_held) >= (min(limit // 2, _MAX_HELD) if limit > 0 else _MAX_HELD):
+        return False
+    _held.add(file)
+    return True
 
 
-def open_together(
-    folder: StrPath, names: Iterable[str], *, mmap: bool = True, writable: bool = False
-) -> tuple[str, dict[str, Source]]:
-    """Open those of `names` that a folder holds, all from one version of it.
+def describe(path: StrPath, *, resolved: bool = False, writable: bool = False) -> Source:
+    """A positioned source of a file as it is now, which is opened only when it is read.
 
-    Returns the resolved folder too. If it is swapped meanwhile, the opening starts again.
+    `resolved` says that the folders in `path` are absolute and no links.
     """
-    wanted = list(names)
-    for _ in range(PINNING_ATTEMPTS):
-        resolved = os.path.realpath(folder)
-        before = _version_of(resolved)
-        sources = {}
-        for name in wanted:
-            try:
-                path = os.path.join(resolved, name)
-                sources[name] = Source.open(path, mmap=mmap, writable=writable)
-            except (FileNotFoundError, IsADirectoryError):
-                continue
-        if before is not None and before == _version_of(folder):
-            return resolved, sources
-        os.stat(folder)  # Raises if the folder is missing rather than changing.
-    raise LaymapError(f"{os.fspath(folder)}: the folder keeps changing while it is being opened")
-
-
-def _version_of(folder: StrPath) -> Stamp | None:
-    try:
-        return Stamp.of(folder)
-    except FileNotFoundError:
-        return None
+    if isinstance(path, Source):
+        return path
+    name = os.fspath(path)
+    if resolved and (stamp := Stamp.from_status(os.lstat(name))).regular:
+        return Source(name, None, stamp, writable=writable)
+    if not (stamp := Stamp.of(name)).regular:
+        return Source.positioned(name, writable=writable)
+    return Source(os.path.realpath(name), None, stamp, writable=writable)

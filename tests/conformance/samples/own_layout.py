@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import laymap
-from laymap.layout import ByteOrder, array, byte_order, cstrings, i32, layout, when
+from laymap.layout import ByteOrder, array, byte_order, cstrings, i32, layout, u8, when
 from tests.conformance.sample import Sample
 
 
@@ -19,6 +19,18 @@ class Embeddings:
     words: tuple[str, ...] = cstrings(count)
     vectors: np.ndarray = array(np.float32, count, width, align=8)
     norms: np.ndarray | None = when(has_norms == 1, array(np.float64, count))
+
+
+@layout
+class Utterance:
+    speaker: int = u8(max=100)
+    count: int = u8()
+    samples: np.ndarray = array(np.int16, count)
+
+
+def build_frames(folder, order):
+    (folder / "utterances.bin").write_bytes(struct.pack("<BB2hBBBBh", 7, 2, 1, -1, 8, 0, 9, 1, 5))
+    return folder / "utterances.bin"
 
 
 def build(folder, order):
@@ -36,5 +48,16 @@ SAMPLES = [
         views=lambda own: [own.vectors, own.norms],
         open=partial(laymap.open, layout=Embeddings),
         detected=False,
-    )
+    ),
+    Sample(
+        "own frames",
+        build_frames,
+        values=lambda frames: {"frames": list(frames)},
+        views=lambda frames: [frame.samples for frame in frames if frame.count],
+        open=partial(laymap.open_records, layout=Utterance),
+        orders="<",
+        is_valid_cut=lambda whole, cut: cut["frames"] == whole["frames"][: len(cut["frames"])],
+        view_type=np.ndarray,
+        detected=False,
+    ),
 ]

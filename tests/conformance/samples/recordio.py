@@ -22,9 +22,23 @@ def records_sample(name, **options):
     )
 
 
+def build_shards(folder, order):
+    for number in (0, 1):
+        write(folder / f"{number}.rec", PAYLOADS[number::2], [number, number + 2], order=order)
+    return folder
+
+
 SAMPLES = [
     records_sample("records", keys=["a", "b", "c", "d"]),
     records_sample("records without an index", index=False),
+    Sample(
+        "records in shards",
+        build_shards,
+        values=lambda records: {"payloads": list(records), "keys": records.keys},
+        views=lambda records: [records[0], *records.batch([3] * 20)],
+        is_valid_cut=lambda whole, cut: all(own in whole["payloads"] for own in cut["payloads"]),
+        view_type=np.ndarray,
+    ),
     Sample(
         "images",
         lambda folder, order: write(

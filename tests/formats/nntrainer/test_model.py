@@ -112,7 +112,7 @@ def test_check_finds_values_that_are_not_finite_and_copies_that_differ(ini, writ
     damaged = floats(19) + struct.pack("<f", np.nan)
     problems = laymap.check(path, weights=write("net.bin", floats(20) + damaged + COUNTERS))
     assert len(problems) == 2
-    assert "a:bias@b: 1 of 4 values are NaN" in problems[0]
+    assert "'a:bias@b': 1 of 4 values are NaN" in problems[0]
     assert "a:bias@b: differs from a:bias" in problems[1]
 
 

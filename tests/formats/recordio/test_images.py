@@ -5,7 +5,7 @@ import pytest
 
 import laymap
 from laymap.formats import recordio
-from laymap.formats.recordio import images as images_module
+from laymap.formats.recordio.heads import Heads
 from laymap.storage import cache
 from tests.formats.recordio.files import image, write, write_faces
 from tests.support import let_settle
@@ -60,7 +60,7 @@ def test_labels_are_cached(tmp_path, monkeypatch):
     path = write_faces(tmp_path, [2, 1])
     let_settle()
     first = recordio.open_images(path).labels
-    monkeypatch.setattr(images_module.Images, "_read_labels", None)
+    monkeypatch.setattr(Heads, "read", None)
     assert recordio.open_images(path).labels.tolist() == first.tolist() == [0, 0, 1]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import laymap
 from laymap.formats import recordio
-from laymap.formats.recordio import catalog
+from laymap.records import catalog
 from laymap.storage import cache
 from tests.formats.recordio.files import numbered, payloads_of, write
 from tests.support import let_settle
@@ -93,7 +93,7 @@ def test_reopening_maps_the_index_and_never_a_stale_one(tmp_path, monkeypatch):
     let_settle()
     recordio.open(path)
     with monkeypatch.context() as patch:
-        patch.delattr(catalog, "build_index")
+        patch.delattr(catalog, "index_shard")
         assert recordio.open(path).keys.tolist() == [1, 2, 3]
     before = path.with_suffix(".idx").stat()
     write(path, numbered(3), [4, 5, 6])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import laymap
-from laymap.layout import arrow, lines
+from laymap.layout.plaintext import arrow, lines
 from tests.support import peer
 
 MATRIX = "%%MatrixMarket matrix {} general\n".format

@@ -8,7 +8,7 @@ import pytest
 import laymap
 from laymap.formats import tensor
 from laymap.formats.tensor import coo
-from laymap.layout import arrow, lines
+from laymap.layout.plaintext import arrow, lines
 from laymap.storage import cache
 from tests.conformance.samples.tensor import TEXTS
 from tests.support import let_settle, peer

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from laymap.errors import FormatError, TruncatedError
 from laymap.layout import decode, encode, line_number
-from laymap.layout.lines import text_start
+from laymap.layout.plaintext.lines import text_start
 from laymap.storage import Source
 
 MAX_LINE_BYTES = 1022

@@ -9,7 +9,9 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import FormatError, LaymapError
+from laymap.arrays import ArrayMap, Entry
+from laymap.arrays.values import count_not_finite
+from laymap.errors import FormatError
 from laymap.formats.nntrainer import weight_file
 from laymap.formats.nntrainer.backbones import Resolver
 from laymap.formats.nntrainer.graph import Graph, open_graph
@@ -17,14 +19,16 @@ from laymap.formats.nntrainer.quantised import Quantised
 from laymap.formats.nntrainer.rule import Rule
 from laymap.formats.nntrainer.sizing import OutputShapes
 from laymap.formats.nntrainer.weight_file import Mode
-from laymap.layout import Opened
-from laymap.storage import Source, Stamp, StrPath
+from laymap.layout import array_blocks
+from laymap.storage import Source, StrPath
+from laymap.storage.versions import require_unchanged
 
-_CHECKED_ELEMENTS = 1 << 20
 
+class Model(ArrayMap):
+    """The weights of a network, as views of its weight file.
 
-class Model(Opened):
-    """The weights of a network by name, as views of its weight file."""
+    As a mapping it gives plain arrays: a quantised weight as `name.values`, `name.scales`, ...
+    """
 
     graph: Graph
     path: str
@@ -54,7 +58,9 @@ class Model(Opened):
             raise error
         path = _own_weights(graph) if weights is None else weights
         source = Source.open(path, mmap=mmap, writable=writable)
-        _require_unchanged(graph)
+        for ini in graph._held_sources():  # A swapped folder would give another version's weights.
+            if ini.stamp.regular:
+                require_unchanged(ini.path, ini.stamp)
         file = weight_file.read(source, graph.nodes.values(), mode, allow_extra=allow_extra)
         self.graph, self.path = graph, source.path
         self.weights, self.adam, self.extra = file.weights, file.adam, file.extra
@@ -69,24 +75,19 @@ class Model(Opened):
             allow_extra=allow_extra,
             **graph._reopen.keywords,
         )
-        super().__init__(reopen, [graph, file])
+        super().__init__(reopen, [graph, file], functools.partial(_entries, file.weights, source))
 
     def named_arrays(self) -> dict[str, NDArray[Any]]:
-        """Every weight as plain arrays; a quantised one as `name.values`, `name.scales`, ..."""
-        arrays = {}
-        for name, weight in self.weights.items():
-            if isinstance(weight, Quantised):
-                arrays.update({f"{name}.{part}": stored for part, stored in weight.parts().items()})
-            else:
-                arrays[name] = weight
-        return arrays
+        """The model's mapping, as a dict."""
+        return dict(self)
 
     def convert(self, target: StrPath, *, to: str | None = None) -> None:
-        """Write the graph as one INI. `laymap convert` writes `named_arrays` as safetensors."""
+        """Write the graph as one INI. `laymap convert` also writes the arrays as safetensors."""
         self.graph.convert(target, to=to)
 
     def summary(self) -> dict[str, Any]:
         return self.graph.summary() | {
+            "tensors": len(self),
             "weight_file": self.path,
             "adam_state": self.adam is not None,
             "epoch": self.epoch,
@@ -95,22 +96,15 @@ class Model(Opened):
 
     def problems(self) -> Iterator[FormatError]:
         """Values that are not finite, and weights stored twice whose two copies differ."""
-        arrays = self.named_arrays()
-        moments = {f"Adam state of {name}": both for name, both in (self.adam or {}).items()}
-        for name, stored in (arrays | moments).items():
-            if stored.dtype.kind != "f":
-                continue
-            if count := sum(np.count_nonzero(~np.isfinite(block)) for block in _blocks(stored)):
-                yield FormatError(
-                    f"{count:,} of {stored.size:,} values are NaN or infinite",
-                    path=self.path,
-                    field=name,
-                    hint="did training diverge, or is this the wrong INI?",
-                )
+        yield from super().problems()
+        for name, moments in (self.adam or {}).items():
+            if count := count_not_finite(moments):
+                problem = f"{count:,} of {moments.size:,} values are NaN or infinite"
+                yield FormatError(problem, path=self.path, field=f"Adam state of {name}")
         for name, copy in self.weights.items():
             original, twice, _ = name.partition("@")
             if twice and isinstance(copy, np.ndarray):
-                pairs = zip(_blocks(copy), _blocks(self.weights[original]), strict=True)
+                pairs = zip(array_blocks(copy), array_blocks(self.weights[original]), strict=True)
                 if any(first.tobytes() != second.tobytes() for first, second in pairs):
                     yield FormatError(f"differs from {original}", path=self.path, field=name)
 
@@ -118,9 +112,14 @@ class Model(Opened):
         return f"<NNTrainer model {self.path!r}: {len(self.weights):,} weights>"
 
 
-def _blocks(stored: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    flat = np.asarray(stored).reshape(-1)
-    return (flat[at : at + _CHECKED_ELEMENTS] for at in range(0, flat.size, _CHECKED_ELEMENTS))
+def _entries(weights: Mapping[str, Any], file: Source) -> dict[str, Entry]:
+    arrays = {}
+    for name, weight in weights.items():
+        if isinstance(weight, Quantised):
+            arrays.update({f"{name}.{part}": stored for part, stored in weight.parts().items()})
+        else:
+            arrays[name] = weight
+    return {name: Entry.of_view(name, file, array) for name, array in arrays.items()}
 
 
 def _own_weights(graph: Graph) -> str:
@@ -162,13 +161,6 @@ def _pin_common_folder(ini: StrPath, weights: StrPath | None) -> tuple[StrPath, 
         return ini, weights
     resolved = pathlib.Path(os.path.realpath(shared))
     return resolved / both[0].relative_to(shared), resolved / both[1].relative_to(shared)
-
-
-def _require_unchanged(graph: Graph) -> None:
-    """A folder that was swapped since the graph was read would give another version's weights."""
-    for source in graph._held_sources():
-        if source.stamp.regular and Stamp.of(source.path) != source.stamp:
-            raise LaymapError(f"{source.path}: changed while it was being opened; open it again")
 
 
 def open_model(

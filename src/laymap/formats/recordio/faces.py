@@ -11,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.recordio.catalog import Catalog
+from laymap.formats.recordio.container import index_files
 from laymap.formats.recordio.frames import FRAME_BYTES, Offsets
-from laymap.formats.recordio.header import HEADER_BYTES, headers_in, unpack_image
-from laymap.formats.recordio.index import KeyKind
-from laymap.formats.recordio.keys import Selection, key_bits
-from laymap.layout import array, i64, layout, text_lines
+from laymap.formats.recordio.header import HEADER_BYTES, unpack_image
+from laymap.formats.recordio.heads import Heads
+from laymap.layout import Layout, array, i64, layout, text_lines
+from laymap.records.index import KeyKind
+from laymap.records.keys import key_bits
+from laymap.records.selection import Selection
 from laymap.storage import Source
-from laymap.storage.readahead import finish
 
 _META_BYTES = FRAME_BYTES + HEADER_BYTES + 8
 _SAMPLED_RECORDS = 32
@@ -26,21 +27,23 @@ _MAX_READ_RECORDS = 256
 
 
 @layout(byte_order="=")
-class Faces:
+class Faces(Layout):
     """The index rows that are no images."""
 
     count: int = i64()
     hidden: Offsets = array(np.int64, count)
 
 
-def hidden_rows(catalog: Catalog, is_declared: bool) -> Offsets:
+def hidden_rows(heads: Heads, is_declared: bool) -> Offsets:
     """Find the records without a body, from the index and a bounded number of reads.
 
     Without a meta record none is hidden, unless the set `is_declared` to be a face set.
     """
 
+    catalog = heads.catalog
+
     def build() -> Faces:
-        hidden = _bodiless_rows(catalog, is_declared)
+        hidden = _bodiless_rows(heads, is_declared)
         # Records that hold only labels, with no image among them, are no face set.
         return Faces(hidden=hidden if len(hidden) < catalog.index.count else hidden[:0])
 
@@ -56,15 +59,17 @@ def image_rows(count: int, hidden: Offsets) -> Selection:
     return np.delete(np.arange(count), hidden)
 
 
-def _bodiless_rows(catalog: Catalog, is_declared: bool) -> Offsets:
+def _bodiless_rows(heads: Heads, is_declared: bool) -> Offsets:
+    catalog, is_indexed = heads.catalog, bool(index_files(heads.catalog))
+
     def header_alone(row: int) -> tuple[int, int] | None:
         """The label count and id of a record with a header and nothing else."""
-        shard, offset = catalog.shards.locate(int(catalog.offsets[row]))
-        shard = shard.unmapped()
+        number, offset = catalog.joined.locate(int(catalog.spans[row, 0]))
+        reader = heads.reader(number).unmapped()
         try:
-            if shard.parts(offset)[1] - offset > 2 * _META_BYTES:
+            if reader.parts(offset)[1] - offset > 2 * _META_BYTES:
                 return None
-            body, label, id, _ = unpack_image(shard.read(offset)[0], shard.order)
+            body, label, id, _ = unpack_image(reader.payload(offset), reader.order)
         except FormatError:  # Reading it as an image will say what is wrong.
             return None
         return None if len(body) else (np.size(label), id)
@@ -73,8 +78,8 @@ def _bodiless_rows(catalog: Catalog, is_declared: bool) -> Offsets:
         return (header_alone(row) or (0,))[0] == 2
 
     # No image fits in the bytes of such a record, so the index alone nearly tells them all.
-    is_suspect = catalog.gaps(np.arange(catalog.index.count)) <= _META_BYTES
-    has_keys = any(catalog.indexes) and catalog.index.key_kind <= KeyKind.SIGNED
+    is_suspect = heads.payloads.gaps(np.arange(catalog.index.count)) <= _META_BYTES
+    has_keys = is_indexed and catalog.index.key_kind <= KeyKind.SIGNED
     keys = key_bits(catalog.index) if has_keys else np.empty(0, np.int64)
     zeros = np.flatnonzero(keys == 0)
     if len(zeros) == 1 and is_range(zeros[0]):
@@ -85,17 +90,15 @@ def _bodiless_rows(catalog: Catalog, is_declared: bool) -> Offsets:
         is_suspect[zeros] = True
         is_declared = True
     suspects = np.flatnonzero(is_suspect)
-    if any(catalog.indexes) and len(suspects) > _MAX_READ_RECORDS:
+    if is_indexed and len(suspects) > _MAX_READ_RECORDS:
         ends = filter(None, map(header_alone, _spread(_run_ends(is_suspect))))
         if not is_declared and not _are_face_ids([id for labels, id in ends if labels == 2]):
             return suspects[:0]
         if all(map(header_alone, _spread(suspects))):
             return suspects
     # They are few, or a scan has read them already, or tiny bodies lie among them.
-    offsets = catalog.offsets[suspects]
-    finish(catalog.shards.hints(offsets[:_MAX_READ_RECORDS], np.full(len(offsets), _META_BYTES)))
     try:
-        headers, bodies = headers_in(*catalog.shards.heads(offsets, HEADER_BYTES))
+        headers, bodies, _ = heads.read(suspects)
     except FormatError:  # Damage must not keep the sound images from opening.
         alone = suspects.compress([header_alone(row) is not None for row in suspects.tolist()])
         return alone if is_declared else alone[:0]
@@ -120,12 +123,33 @@ def _spread(rows: Offsets) -> list[int]:
     return list(rows[places].tolist())
 
 
+def require_one_set(heads: Heads, hidden: Offsets, paths: list[str]) -> None:
+    """Refuse the files of several face sets, which each number their people from 0."""
+    folders = {os.path.dirname(path): path for path in reversed(paths)}
+    sets = sorted({_property_file(path): path for path in folders.values()}.values())
+    if len(sets) == 1 and len(set((owners := heads.owners(hidden)).tolist())) > 1:
+        is_end = np.pad(np.diff(hidden) != 1, 1, constant_values=True)
+        is_end[1:-1] |= np.diff(owners) != 0
+        ends = np.flatnonzero(is_end[:-1] | is_end[1:])
+        has_meta = heads.read(hidden[ends])[0]["id"] == 0
+        sets = [paths[number] for number in sorted(set(owners[ends][has_meta].tolist()))]
+    if len(sets) > 1:
+        raise FormatError(
+            f"it and {sets[0]} are of different face sets, so one class would hold several people",
+            path=sets[1],
+            hint="open each by itself, and join them with laymap.concat(sets, offset_labels=True)",
+        )
+
+
+def _property_file(path: str) -> str | None:
+    folders = (os.path.dirname(file) for file in (path, os.path.realpath(path)))
+    places = (os.path.join(os.path.realpath(folder), "property") for folder in folders)
+    return next(filter(os.path.isfile, places), None)
+
+
 def declared_counts(path: str) -> tuple[int, int | None] | None:
     """The classes, and the images if given, in the `property` file beside a face set."""
-    places = (
-        os.path.join(os.path.dirname(file), "property") for file in (path, os.path.realpath(path))
-    )
-    place = next(filter(os.path.isfile, places), None)
+    place = _property_file(path)
     lines = [line.strip() for _, line in text_lines(Source.open(place))] if place else []
     shape = [field.strip() for field in lines[0].split(b",")] if lines else []
     if len(shape) != 3 or not all(field.isdigit() and len(field) < 19 for field in shape):

@@ -1,11 +1,13 @@
-"""How a record is stored: one or more parts, each behind a frame."""
+"""How a record is stored: one or more parts, each in a frame. All paths derive from `Frame`."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.layout import dtype_of, layout, u32
+from laymap.layout import ByteOrder, Framing, Layout, array, bits, layout, padding, u32
+from laymap.storage import Bytes
 
 MAGIC = 0xCED7230A
 LENGTH_BITS = 29
@@ -16,30 +18,49 @@ Offsets = NDArray[np.int64]
 
 
 @layout
-class Frame:
-    """What precedes each part's data, which is then padded to a multiple of 4 bytes."""
+class Frame(Layout):
+    """One part of a record."""
 
     magic: int = u32(equals=MAGIC)
     lrecord: int = u32()
-    """The part's flag above `LENGTH_BITS` of length, so for a whole record just the length."""
+    length: int = bits(lrecord, 0, LENGTH_BITS)
+    cflag: int = bits(lrecord, LENGTH_BITS, 3)
+    """Whether this is a whole record, or its first, a middle or its last part."""
+    data: Bytes = array(np.uint8, length)
+    pad: None = padding(4)
 
 
-FRAME_BYTES = dtype_of(Frame).itemsize
+@functools.cache
+def part_framing(order: ByteOrder = ByteOrder.LITTLE) -> Framing:
+    """Any part."""
+    return Framing(Frame, order)
 
-_WORD = np.dtype("<u4")
-_GAPS = np.array([bytes(padding + FRAME_BYTES) for padding in range(4)], object)
+
+@functools.cache
+def whole_framing(order: ByteOrder) -> Framing:
+    """A record that is not split, as nearly all are."""
+    return Framing(Frame, order, where={"cflag": WHOLE})
+
+
+FRAME_BYTES = part_framing().head.itemsize
+ALIGNMENT = part_framing().alignment
+
+_WORD = part_framing().head["magic"]
+_GAPS = np.array([bytes(size + FRAME_BYTES) for size in range(ALIGNMENT)], object)
+_STORED_MAGIC = MAGIC.to_bytes(_WORD.itemsize, "little")
 
 
 def frame_records(payloads: Sequence[bytes]) -> tuple[NDArray[np.uint32], Offsets]:
     """Store payloads as dmlc's writer does; gives the stored words and each record's offset."""
+    step, head_words = _WORD.itemsize, FRAME_BYTES // _WORD.itemsize
     lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
-    padding = -lengths & 3
+    pads = -lengths % ALIGNMENT
     pieces = [_GAPS[0]] * (2 * len(payloads) + 1)
-    pieces[1::2], pieces[2::2] = payloads, _GAPS[padding].tolist()
-    words = np.frombuffer(bytearray().join(pieces), _WORD)[:-2]
-    sizes = (lengths + padding + FRAME_BYTES) >> 2
-    starts = np.cumsum(sizes) - sizes
-    parts, lrecords = starts, lengths
+    pieces[1::2], pieces[2::2] = payloads, _GAPS[pads].tolist()
+    words = np.frombuffer(bytearray().join(pieces), _WORD)[:-head_words]
+    sizes = (lengths + pads + FRAME_BYTES) // step
+    parts = starts = np.cumsum(sizes) - sizes
+    flags: int | Offsets = WHOLE
     # A payload word that equals the magic stays where it is, and becomes a new part's magic.
     if len(cuts := np.flatnonzero(words == MAGIC)):
         words = np.insert(words, cuts + 1, 0)
@@ -47,9 +68,18 @@ def frame_records(payloads: Sequence[bytes]) -> tuple[NDArray[np.uint32], Offset
         parts = np.sort(np.concatenate([starts, cuts + np.arange(len(cuts))]))
         opens = np.isin(parts, starts)
         closes = np.append(opens[1:], True)
-        lrecords = np.diff(parts, append=len(words)) * 4 - FRAME_BYTES
-        lrecords[closes] -= padding
+        lengths = np.diff(parts, append=len(words)) * step - FRAME_BYTES
+        lengths[closes] -= pads
         flags = np.where(opens, np.where(closes, WHOLE, FIRST), np.where(closes, LAST, MIDDLE))
-        lrecords |= flags << LENGTH_BITS
-    words[parts], words[parts + 1] = MAGIC, lrecords
-    return words, starts * 4
+    heads = part_framing().heads(len(parts), length=lengths, cflag=flags)
+    for place, column in enumerate(heads.view(_WORD).reshape(-1, head_words).T):
+        words[parts + place] = column
+    return words, starts * step
+
+
+def frame_record(payload: bytes) -> bytes:
+    """One record as it is stored. Only a payload that may need splitting is worth numpy's cost."""
+    if _STORED_MAGIC in payload:
+        return frame_records([payload])[0].tobytes()
+    head = part_framing().head_codec.pack(MAGIC, len(payload))
+    return b"".join((head, payload, bytes(-len(payload) % ALIGNMENT)))

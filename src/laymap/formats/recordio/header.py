@@ -1,5 +1,6 @@
 """The image header: labels and ids in front of a body. Nothing in a file says that it is used."""
 
+import functools
 import numbers
 from typing import Any, TypeAlias
 
@@ -7,28 +8,35 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError
-from laymap.layout import ByteOrder, dtype_of, f32, layout, native, struct_of, u32, u64
+from laymap.layout import ByteOrder, Framing, Layout, array, f32, layout, native, u32, u64
 from laymap.storage import Bytes
 
 Label: TypeAlias = int | float | NDArray[np.float32]
 
 
 @layout
-class ImageHeader:
-    """MXNet's `IRHeader`. `flag` float32 labels follow it, then the body."""
+class ImageHeader(Layout):
+    """MXNet's `IRHeader`. The body follows it."""
 
     flag: int = u32()
     label: float = f32()
     """The label when `flag` is 0."""
     id: int = u64()
     id2: int = u64()
+    labels: NDArray[np.float32] = array(np.float32, flag)
 
 
-HEADER_BYTES = dtype_of(ImageHeader).itemsize
+@functools.cache
+def header_framing(order: ByteOrder = ByteOrder.LITTLE) -> Framing:
+    """The header with its labels, compiled."""
+    return Framing(ImageHeader, order)
 
-_HEADERS = {order: dtype_of(ImageHeader, order) for order in ByteOrder}
-_WORD_OF = {name: place[1] // 4 for name, place in (dtype_of(ImageHeader).fields or {}).items()}
-_STRUCTS: dict[ByteOrder, Any] = {order: struct_of(ImageHeader, order) for order in ByteOrder}
+
+HEADER_BYTES = header_framing().head.itemsize
+
+_VALUES = {
+    order: header_framing(order).values("flag", "label", "id", "id2", "end") for order in ByteOrder
+}
 _LABELS = {order: np.dtype(f"{order}f4") for order in ByteOrder}
 _EXACT_UP_TO = 1 << 24
 
@@ -38,7 +46,7 @@ def pack_image(body: Any, label: ArrayLike, id: int = 0, id2: int = 0) -> bytes:
 
     Labels are stored as float32, so an integer that this would change is refused.
     """
-    pack = _STRUCTS[ByteOrder.LITTLE].pack
+    pack = header_framing().head_codec.pack
     if not (0 <= id < 1 << 64 and 0 <= id2 < 1 << 64):
         raise FormatError(field="id", expected="ids from 0 to 2^64 - 1", found=(id, id2))
     if type(label) in (int, float) and abs(label) <= _EXACT_UP_TO:  # type: ignore[arg-type]
@@ -68,10 +76,9 @@ def unpack_image(
 ) -> tuple[Bytes, Label, int, int]:
     """Split a payload into body, label, id and id2, without copying."""
     size = len(payload)
-    flag, label, id, id2 = (
-        _STRUCTS[order].unpack_from(payload) if size >= HEADER_BYTES else (0,) * 4
+    flag, label, id, id2, start = (
+        _VALUES[order](payload, 0) if size >= HEADER_BYTES else (0, 0, 0, 0, HEADER_BYTES)
     )
-    start = HEADER_BYTES + 4 * flag
     if start > size:
         raise FormatError(
             field="record",
@@ -84,21 +91,9 @@ def unpack_image(
     return payload[start:], label, id, id2
 
 
-def headers_in(
-    heads: Bytes, lengths: NDArray[np.int64], order: ByteOrder = ByteOrder.LITTLE
-) -> tuple[NDArray[np.void], NDArray[np.int64]]:
-    """The headers in rows of first bytes, and each body's length, negative if none fits."""
-    headers = heads[:, :HEADER_BYTES].view(_HEADERS[order])[:, 0]
-    return headers, lengths - HEADER_BYTES - 4 * headers["flag"].astype(np.int64)
-
-
-def first_labels(
-    words: NDArray[np.uint32], places: NDArray[np.int64]
-) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """The flag and the first label of the headers at some places; anything, where there is none."""
-    flags = words.take(places + _WORD_OF["flag"], mode="clip").astype(np.int64)
-    label_places = places + np.where(flags, HEADER_BYTES // 4, _WORD_OF["label"])
-    return flags, words.take(label_places, mode="clip").astype(np.uint32).view(np.float32)
+def headers_in(heads: Bytes) -> NDArray[np.void]:
+    """View rows of first bytes as little-endian headers, without their label vectors."""
+    return heads[:, :HEADER_BYTES].view(header_framing().head)[:, 0]
 
 
 def boxes(label: ArrayLike) -> NDArray[np.float32]:

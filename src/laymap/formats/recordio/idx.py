@@ -12,12 +12,9 @@ from numpy.typing import NDArray
 from laymap.errors import FormatError
 from laymap.formats.recordio.frames import Offsets
 from laymap.layout import Rows, built, encode, format_rows, given, layout, resolve, rows, text_lines
-from laymap.layout.lines import text_blocks
+from laymap.layout.plaintext.lines import text_blocks
 from laymap.storage import Source
-from laymap.storage.file import Readable
-
-UNFINISHED = b"laymap was replacing this record set and did not finish\n"
-"""Stands in the index's place while the data is replaced. No reader takes it for an index."""
+from laymap.storage.atomic import is_unfinished
 
 _SPACED_LINE = re.compile(rb"(?m)^ *+(\S++) ++(\S++)[^\t\n]*+[ \t\r]*+$")
 _SCANNED_BYTES = 1 << 16
@@ -43,11 +40,6 @@ class Listing(NamedTuple):
     keys: NDArray[Any]
     offsets: Offsets
     lines: Rows
-
-
-def is_unfinished(index: Readable) -> bool:
-    """Whether a writer's marker stands in an index's place."""
-    return index.stamp.size == len(UNFINISHED) and index.read(0, len(UNFINISHED)) == UNFINISHED
 
 
 def parse_index(source: Source, key_type: type | None = None) -> Listing:

@@ -3,20 +3,25 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError
+from laymap.formats.recordio.container import RecordIO
 from laymap.formats.recordio.frames import Offsets
-from laymap.formats.recordio.header import HEADER_BYTES, headers_in
-from laymap.formats.recordio.idx import format_index, is_unfinished, parse_index
-from laymap.formats.recordio.salvage import is_among
-from laymap.formats.recordio.shard import Shard
-from laymap.layout import decode
+from laymap.formats.recordio.heads import Heads
+from laymap.formats.recordio.idx import format_index, parse_index
+from laymap.formats.recordio.reader import RecordFile
+from laymap.formats.recordio.resync import is_among
+from laymap.layout import block_slices, decode
+from laymap.records import Entries, Shard, ShardPaths
+from laymap.records.catalog import Catalog
+from laymap.records.filestore import FileStore
 from laymap.storage import Source
+from laymap.storage.atomic import is_unfinished
 
 _BLOCK_RECORDS = 1 << 16
 _LEGIBLE_LINE = re.compile(
@@ -46,7 +51,7 @@ class RecoveredKeys(NamedTuple):
     def write(self, file: BinaryIO, offsets: Offsets) -> None:
         """Write the index of records that lie at `offsets`."""
         for keys, positions in self.parts:
-            for block in _blocks(len(keys)):
+            for block in block_slices(len(keys), _BLOCK_RECORDS):
                 file.write(format_index(keys[block].tolist(), offsets[positions[block]]))
 
 
@@ -73,17 +78,17 @@ def read_old_index(path: str | None) -> OldIndex:
 
 
 def recover_keys(
-    shard: Shard, offsets: Offsets, old: OldIndex, *, is_intact: bool
+    reader: RecordFile, offsets: Offsets, old: OldIndex, *, is_intact: bool
 ) -> RecoveredKeys:
     """Give each record at `offsets` a key. `is_intact` says that the file has lost no record."""
     positions = np.where(
         is_among(old.offsets, offsets), offsets.searchsorted(old.offsets), _UNKNOWN
     )
     is_complete = (positions >= 0).all() and not len(_unlisted(positions, len(offsets)))
-    ids = None if is_complete else _header_ids(shard, offsets)
+    ids = None if is_complete else _header_ids(reader, offsets)
     if (positions < 0).any():
         positions = _place_strays(old, positions, ids, len(offsets) if is_intact else None)
-        misses = (positions < 0) & (old.offsets >= 0) & (old.offsets < shard.size)
+        misses = (positions < 0) & (old.offsets >= 0) & (old.offsets < reader.size)
         if is_intact and misses.sum() > (positions >= 0).sum():
             positions[:] = _UNKNOWN  # It is another file's index, and its few hits are chance.
     is_kept = positions >= 0
@@ -130,15 +135,26 @@ def _unlisted(positions: Offsets, count: int) -> Offsets:
     return np.flatnonzero(np.bincount(positions[positions >= 0], minlength=count) == 0)
 
 
-def _blocks(count: int) -> Iterator[slice]:
-    return (slice(start, start + _BLOCK_RECORDS) for start in range(0, count, _BLOCK_RECORDS))
+class _Found(RecordIO):
+    """The records that a scan found, whatever lies between them."""
+
+    def __init__(self, offsets: Offsets) -> None:
+        super().__init__()
+        self._offsets = offsets
+
+    def entries(self, shard: Shard) -> Iterable[Entries]:
+        return [Entries(self._offsets)]
+
+    def frame_reader(self, file: Source) -> RecordFile:
+        return RecordFile(file, padded=False)
 
 
-def _header_ids(shard: Shard, offsets: Offsets) -> NDArray[np.uint64] | None:
+def _header_ids(reader: RecordFile, offsets: Offsets) -> NDArray[np.uint64] | None:
     """Each record's id, if all have an image header and no two share one."""
     ids = np.empty(len(offsets), np.uint64)
-    for part in _blocks(len(offsets)):
-        headers, bodies = headers_in(*shard.heads(offsets[part], HEADER_BYTES), shard.order)
+    heads = Heads(FileStore(Catalog.of([ShardPaths([reader.file])], _Found(offsets), cache=False)))
+    for part in block_slices(len(offsets), _BLOCK_RECORDS):
+        headers, bodies, _ = heads.read(np.arange(part.start, part.stop))
         if bodies.min() < 0:
             return None
         ids[part] = headers["id"]

@@ -17,7 +17,7 @@ from laymap.formats.recordio.records import Records
 from laymap.formats.recordio.reindex import Progress
 from laymap.formats.recordio.writer import Writer
 from laymap.layout import decode, encode, line_number, text_lines
-from laymap.storage import File, Source, StrPath
+from laymap.storage import Source, StrPath
 from laymap.storage.atomic import write_new
 
 LIST_NAME = "labels.lst"
@@ -103,11 +103,9 @@ def pack(
         random.Random(seed).shuffle(images)
     with Writer(target) as out:
         for image in images:
-            file = File(image.path, resolved=True)
+            file = Source.positioned(image.path, resolved=True)
             try:
-                out.write(
-                    pack_image(file.read(0, file.stamp.size), image.label, image.id), image.key
-                )
+                out.write(pack_image(file.read(0, file.size), image.label, image.id), image.key)
             except FormatError as error:
                 error.path = error.path or image.path
                 raise

@@ -1,39 +1,8 @@
-"""From what the user names to the `.rec` files of a set and their indexes."""
+"""Where the index of a `.rec` file lies."""
 
-import errno
-import glob
 import os
-from collections.abc import Sequence
-from typing import TypeAlias
 
-from laymap.errors import FormatError
-from laymap.storage import Source, StrPath
-
-Paths: TypeAlias = StrPath | Sequence[StrPath]
-
-
-def expand(paths: Paths) -> list[StrPath]:
-    """List the files of a path, a list, `a.rec;b.rec`, a folder or a glob."""
-    if not isinstance(paths, str | os.PathLike):
-        files = [file for path in paths for file in expand(path)]
-        if not files:
-            raise ValueError("a record set needs at least one file")
-        return files
-    name = os.fspath(paths)
-    if os.path.isdir(name):
-        names = [entry for entry in os.listdir(name) if _is_rec(entry) and entry[0] != "."]
-        if not names:
-            raise FormatError("the folder holds no .rec file", path=name)
-        return [os.path.join(name, entry) for entry in sorted(names)]
-    if isinstance(paths, Source) or os.path.exists(name):
-        return [paths]
-    if ";" in name:
-        return expand([part.strip() for part in name.split(";") if part.strip()])
-    matches = sorted(glob.glob(name, recursive=True))
-    matches = [match for match in matches if not match.lower().endswith((".idx", ".lst"))]
-    if not matches:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-    return expand(matches)
+from laymap.storage import StrPath
 
 
 def index_path(path: StrPath) -> str:

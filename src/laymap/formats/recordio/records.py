@@ -1,66 +1,25 @@
-"""A record set: payloads by position or key, as views of the file."""
+"""Opening `.rec` files as a set of payloads."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any, Self, overload
+from typing import Any
 
-import numpy as np
-
-from laymap.errors import FormatError
-from laymap.formats.recordio.catalog import Catalog, IndexOption
-from laymap.formats.recordio.frames import Offsets
-from laymap.formats.recordio.keys import Selection
-from laymap.formats.recordio.paths import Paths
+from laymap.formats.recordio.container import IndexOption, RecordIO, files_of, open_catalog
+from laymap.formats.recordio.reader import RecordFile
 from laymap.formats.recordio.scan import starts_around
-from laymap.formats.recordio.shard import VECTOR_MIN, Shard
-from laymap.formats.recordio.view import Positions, SetView, Step, narrowed, require_rank
-from laymap.storage import Bytes, StrPath
+from laymap.formats.recordio.summary import describe_records
+from laymap.records import ByteSet, Paths, ShardPaths
+from laymap.records.catalog import Catalog
+from laymap.records.opening import set_of
+from laymap.records.recordset import require_rank
+from laymap.storage import Source, StrPath
 from laymap.storage.cache import CacheOption
-from laymap.storage.random_access import RandomAccessFile
 
 
-class Records(SetView[Bytes]):
-    """Payloads as read-only uint8 arrays. It is a torch dataset and a Grain source as it stands."""
+class Records(ByteSet):
+    """The payloads of some `.rec` files, in the order of their index lines."""
 
-    def __init__(
-        self, catalog: Catalog, reopen: functools.partial[Any], selection: Selection
-    ) -> None:
-        super().__init__(catalog, reopen, selection)
-        self._offset_at = self._offsets.data
-        self._reader = catalog.shards.only or catalog.shards
-
-    @overload
-    def __getitem__(self, position: int | np.integer[Any]) -> Bytes: ...
-    @overload
-    def __getitem__(self, position: slice) -> Self: ...
-    @overload
-    def __getitem__(self, position: Positions) -> list[Bytes]: ...
-    def __getitem__(self, position: Any) -> Any:
-        try:
-            return self._reader.payload(self._offset_at[position])
-        except (TypeError, IndexError, NotImplementedError, FormatError):
-            return self._selected(position)
-
-    def by_key(self, key: int | str) -> Bytes:
-        """The record that the index calls `key`; of several, the last."""
-        return self[self.position_of(key)]
-
-    def gather(self, positions: Positions) -> tuple[Bytes, Offsets]:
-        """Copy payloads into one new buffer; payload `k` is `buffer[offsets[k]:offsets[k + 1]]`."""
-        offsets = self._requested(positions)
-        bounds = np.zeros(len(offsets) + 1, np.int64)
-        shard = self._shards.only
-        if shard is not None and shard.data is not None and len(offsets) >= VECTOR_MIN:
-            starts, stops, unusual = shard.bounds(offsets)
-            if not unusual:
-                np.cumsum(stops - starts, out=bounds[1:])
-                return shard.joined(starts, stops), bounds
-        payloads = self._fetch(offsets)
-        np.cumsum(np.fromiter(map(len, payloads), np.int64, len(payloads)), out=bounds[1:])
-        return np.concatenate([np.empty(0, np.uint8), *payloads]), bounds
-
-    def _items(self, offsets: Offsets) -> list[Bytes]:
-        return self._shards.read_many(offsets)
+    def summary(self) -> dict[str, Any]:
+        """Facts for `laymap info`, with those of the image headers if the payloads have them."""
+        return super().summary() | describe_records(self)
 
 
 def open(
@@ -72,13 +31,25 @@ def open(
     writable: bool = False,
     cache: CacheOption = None,
 ) -> Records:
-    """Open a file, a list, `a.rec;b.rec`, a folder or a glob as one set of records.
+    """Open RecordIO files as one set of records.
 
-    `index` is one `.idx` for all files or a list with one for each. By default each file's own is
-    used, and a file without one is scanned; False scans them all. Keys are integers if all are
-    written as such, unless `key_type` says.
+    Args:
+        paths: A file, a list, `a.rec;b.rec`, a folder, a glob or a brace range.
+        index: One `.idx` for all files, or a list with one for each. By default each file's own
+            is used, and a file without one is scanned; False scans them all.
+        key_type: `int` or `str`. By default keys are integers if all are written as such.
+        mmap: False reads each record instead of mapping the files.
+        writable: True gives private copy-on-write pages; the files never change.
+        cache: A folder for the parsed index, or False to keep none.
+
+    Returns:
+        A record set whose items are read-only uint8 views.
+
+    Raises:
+        FormatError: A file is damaged or cut short, or an index belongs to another file.
     """
-    return _open(paths, index=index, key_type=key_type, mmap=mmap, writable=writable, cache=cache)
+    options: dict[str, Any] = {"mmap": mmap, "writable": writable, "cache": cache}
+    return set_of(open_catalog(files_of(paths), index, key_type=key_type, **options), Records)
 
 
 def open_part(
@@ -92,24 +63,25 @@ def open_part(
 ) -> Records:
     """Open the records that start in one of `world_size` equal byte ranges, as dmlc cuts them.
 
-    No index is used and only that range is scanned, so keys count from 0 within the share.
+    No index is used and only that range is scanned, so keys count from 0 within the part.
+
+    Args:
+        paths: As for `open`, and so are `mmap`, `writable` and `cache`.
+        rank: Which range, from 0.
+        world_size: The number of ranges.
+
+    Raises:
+        FormatError: The range is damaged, or ends inside a payload that looks like records.
     """
     require_rank(rank, world_size)
-    return _open(
-        paths, index=False, share=(rank, world_size), mmap=mmap, writable=writable, cache=cache
-    )
+    container, shards = RecordIO(byte_range=(rank, world_size)), [ShardPaths(files_of(paths))]
+    return set_of(Catalog.of(shards, container, mmap=mmap, writable=writable, cache=cache), Records)
 
 
 def record_starts(path: StrPath, offset: int) -> tuple[int, int]:
     """Seek both ways from any byte of a file, with no index.
 
-    Gives the last record start before `offset` (or 0), and the first from it on (or the end).
+    Returns:
+        The last record start before `offset` (or 0), and the first from it on (or the end).
     """
-    return starts_around(Shard(RandomAccessFile(path, mmap=True, writable=False)), max(offset, 0))
-
-
-def _open(paths: Paths, steps: Sequence[Step] = (), **options: Any) -> Records:
-    catalog = Catalog(paths, **options)
-    reopen = functools.partial(_open, catalog.paths, **catalog.options)
-    records: Records = narrowed(Records(catalog, reopen, range(catalog.index.count)), steps)
-    return records
+    return starts_around(RecordFile(Source.open(path)), max(offset, 0))

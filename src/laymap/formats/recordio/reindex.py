@@ -9,10 +9,9 @@ import numpy as np
 
 from laymap.formats.recordio.key_recovery import read_old_index, recover_keys
 from laymap.formats.recordio.paths import find_index, index_path, refuse_same
+from laymap.formats.recordio.reader import RecordFile
 from laymap.formats.recordio.scan import scan_offsets
-from laymap.formats.recordio.shard import Shard
 from laymap.storage import Source, StrPath, atomic_write
-from laymap.storage.random_access import RandomAccessFile
 
 Progress: TypeAlias = Callable[[int, int], object]
 """Called with the work done and the work in all."""
@@ -49,16 +48,16 @@ def write_index(
     """
     target = index_path(path) if target is None else os.fspath(target)
     refuse_same(path, target)
-    shard = Shard(RandomAccessFile(path, mmap=True, writable=False))
+    reader = RecordFile(Source.open(path))
     runs = [np.empty(0, np.int64)]
-    for run in scan_offsets(shard):
+    for run in scan_offsets(reader):
         runs.append(run)
         if progress:
-            progress(int(run[-1]), shard.size)
+            progress(int(run[-1]), reader.size)
     offsets = np.concatenate(runs)
     replaces = os.path.isfile(target)
     old = read_old_index(target if replaces else find_index(path))
-    keys = recover_keys(shard, offsets, old, is_intact=True)
+    keys = recover_keys(reader, offsets, old, is_intact=True)
     with atomic_write(target) as file:
         keys.write(file, offsets)
         backup = _back_up(target) if replaces and (keys.lost or not old.is_whole) else None

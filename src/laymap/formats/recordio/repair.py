@@ -6,12 +6,11 @@ import numpy as np
 
 from laymap.formats.recordio.key_recovery import read_old_index, recover_keys
 from laymap.formats.recordio.paths import find_index, index_path, refuse_same
+from laymap.formats.recordio.reader import RecordFile
 from laymap.formats.recordio.reindex import Progress
-from laymap.formats.recordio.salvage import Damage, walk
-from laymap.formats.recordio.shard import Shard
+from laymap.formats.recordio.resync import Damage, walk
 from laymap.formats.recordio.writer import AtomicSet
-from laymap.storage import StrPath
-from laymap.storage.random_access import RandomAccessFile
+from laymap.storage import Source, StrPath
 
 
 class Repaired(NamedTuple):
@@ -45,28 +44,28 @@ def repair(path: StrPath, target: StrPath, *, progress: Progress | None = None) 
     refuse_same(path, target)
     if old_path := find_index(path):
         refuse_same(old_path, index_path(target))
-    shard = Shard(RandomAccessFile(path, mmap=True, writable=False), padded=False)
+    reader = RecordFile(Source.open(path), padded=False)
     old = read_old_index(old_path)
     found_at, moved_to = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     lost: list[Damage] = []
     files = AtomicSet(target)
     try:
         out = files.data.file
-        for found in walk(shard, np.sort(old.offsets)):
+        for found in walk(reader, np.sort(old.offsets)):
             if isinstance(found, Damage):
                 lost.append(found)
                 continue
-            start, stop = int(found.offsets[0]), min(found.stop, shard.size)
+            start, stop = int(found.offsets[0]), min(found.stop, reader.size)
             found_at.append(found.offsets)
             moved_to.append(found.offsets + (out.tell() - start))
-            out.write(shard.file.view(start, stop - start).data)
+            out.write(reader.file.slice(start, stop - start).data)
             out.write(bytes(found.stop - stop))
             if progress:
-                progress(stop, shard.size)
+                progress(stop, reader.size)
         offsets = np.concatenate(found_at)
         if lost and not len(offsets):
             raise lost[0].error
-        keys = recover_keys(shard, offsets, old, is_intact=not lost)
+        keys = recover_keys(reader, offsets, old, is_intact=not lost)
         assert files.index is not None
         keys.write(files.index.file, np.concatenate(moved_to))
         files.commit()

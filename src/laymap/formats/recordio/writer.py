@@ -11,7 +11,7 @@ import numpy as np
 
 from laymap.errors import ClosedError, LaymapError, LimitError
 from laymap.formats.recordio.frames import MAX_LENGTH, frame_records
-from laymap.formats.recordio.idx import UNFINISHED, checked_key, format_index
+from laymap.formats.recordio.idx import checked_key, format_index
 from laymap.formats.recordio.paths import index_path, index_places
 from laymap.storage import AtomicFile, StrPath, require_writable
 from laymap.storage.atomic import commit_with_sidecar
@@ -49,7 +49,7 @@ class AtomicSet:
     def commit(self) -> None:
         """Publish. Every index that a reader could find is replaced too, or removed."""
         places = sorted({*self._index_paths, *index_places(self._path)})
-        commit_with_sidecar(self.data, self.index, places, UNFINISHED)
+        commit_with_sidecar(self.data, self.index, places)
 
     def discard(self) -> None:
         """Drop whatever is not published."""

@@ -1,47 +1,65 @@
 """Writing a file from arrays that need never be in memory."""
 
+import json
 import math
 import os
-from collections.abc import Mapping
-from typing import Any, BinaryIO, cast
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from laymap.errors import FormatError
+from laymap.arrays import ArrayMap, Entry
+from laymap.arrays.entries import CODES
+from laymap.errors import FormatError, error_context
 from laymap.formats.safetensors.header import (
     METADATA,
-    TYPES,
-    Entry,
+    PACKINGS,
     Header,
+    Preamble,
+    Tensor,
     checked_metadata,
     format_header,
+    view_dtype,
 )
-from laymap.formats.safetensors.stored import Preamble, SafetensorsFile, Tensors
-from laymap.layout import save as save_layout
-from laymap.layout import write
-from laymap.storage import StrPath
-
-_CODES = {name: code for code, (bits, name) in TYPES.items() if bits >= 8}
+from laymap.layout import Streamed, Writer, array_blocks, write
+from laymap.storage import StrPath, atomic_write
+from laymap.storage.prefetch import prefetch_if_cold
 
 
 def save(
     path: StrPath, arrays: Mapping[str, Any], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """Write arrays, `LazyArray`s or `Streamed`s of any byte order, block by block.
+    """Write arrays as a safetensors file, atomically and in bounded memory.
 
-    Wider types come first, which aligns every tensor; otherwise the mapping's order is kept. An
-    opened file keeps its metadata, unless `metadata` is given.
+    Wider types come first, which aligns every tensor; otherwise the mapping's order is kept.
+
+    Args:
+        path: The file to write.
+        arrays: Arrays of any byte order and strides, `LazyArray`s or `Streamed`s, by name; or any
+            opened array map, whose quantised arrays are written as float32.
+        metadata: Strings by name. By default an array map's own is kept, with other plain values
+            as JSON.
+
+    Raises:
+        FormatError: A name, a type or a metadata value cannot be stored.
     """
-    metadata = getattr(arrays, "metadata", None) if metadata is None else metadata
-    values = {name: _array_like(value) for name, value in arrays.items()}
-    # An opened file knows which of its byte views stand for bit-packed types.
-    stated = getattr(arrays, "entries", {})
-    try:
-        header = Preamble(json=format_header(_plan(values, metadata or {}, stated)))
-    except FormatError as error:
-        error.path = os.fspath(path)
-        raise
-    save_layout(path, SafetensorsFile(header, cast(Tensors, values)))
+    packed: dict[str, Entry] = {}
+    if isinstance(arrays, ArrayMap):
+        prefetch_if_cold(arrays)
+        metadata = _as_strings(arrays.metadata) if metadata is None else metadata
+        packed = {name: entry for name, entry in arrays.entries.items() if _stays_packed(entry)}
+        values = {name: _streamed(arrays, entry) for name, entry in arrays.entries.items()}
+    else:
+        values = {name: _array_like(value) for name, value in arrays.items()}
+    with error_context(path=os.fspath(path)):
+        header = _plan(values, metadata or {}, packed)
+        preamble = Preamble(json=format_header(header))
+    with atomic_write(path) as file:
+        write(file, preamble, os.fspath(path))
+        writer = Writer(file, os.fspath(path))
+        for tensor in header.tensors:
+            writer.label = f"tensors[{tensor.name}]"
+            writer.put_array(values[tensor.name], view_dtype(tensor.code))
 
 
 def reserve(
@@ -53,7 +71,38 @@ def reserve(
     """
     header = _plan(arrays, metadata, {})
     write(file, Preamble(json=format_header(header)))
-    return {entry.name: file.tell() + entry.begin for entry in header.entries}
+    return {tensor.name: file.tell() + tensor.begin for tensor in header.tensors}
+
+
+def _stays_packed(entry: Entry) -> bool:
+    return entry.packing is not None and entry.packing == PACKINGS.get(entry.code)
+
+
+def _streamed(arrays: ArrayMap, entry: Entry) -> Streamed:
+    """An array that is decoded only when its turn comes."""
+    is_decoded = not _stays_packed(entry) and bool(entry.packing or entry.dequantize)
+    if is_decoded and entry.dequantize is None:
+        arrays.dequantized(entry.name)  # Raises: its bytes alone would pass for its values.
+
+    def blocks() -> Iterator[Any]:
+        yield from array_blocks(
+            arrays.dequantized(entry.name) if is_decoded else arrays.read(entry.name)
+        )
+
+    if is_decoded:
+        return Streamed(entry.shape, np.dtype(np.float32), blocks())
+    return Streamed(entry.view_shape, entry.dtype, blocks())
+
+
+def _as_strings(metadata: Mapping[str, Any]) -> dict[str, str]:
+    """Values that JSON cannot hold, such as a lazy vocabulary, are left out."""
+    strings = {}
+    for key, value in metadata.items():
+        try:
+            strings[str(key)] = value if isinstance(value, str) else json.dumps(value)
+        except (TypeError, ValueError, RecursionError):
+            continue
+    return strings
 
 
 def _array_like(value: Any) -> Any:
@@ -61,18 +110,18 @@ def _array_like(value: Any) -> Any:
 
 
 def _plan(
-    arrays: Mapping[str, Any], metadata: Mapping[str, str], stated: Mapping[str, Entry]
+    arrays: Mapping[str, Any], metadata: Mapping[str, str], packed: Mapping[str, Entry]
 ) -> Header:
-    entries = []
+    tensors = []
     end = 0
     for name, array in sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize):
         if not isinstance(name, str) or name == METADATA:
             raise FormatError(f"{name!r} cannot be the name of a tensor")
-        if array.dtype.name not in _CODES:
+        if array.dtype.name not in CODES:
             raise FormatError(f"{name!r} is {array.dtype}, which safetensors cannot store")
-        code, shape = _CODES[array.dtype.name], tuple(map(int, array.shape))
+        code, shape = CODES[array.dtype.name], tuple(map(int, array.shape))
         begin, end = end, end + math.prod(shape) * array.dtype.itemsize
-        if name in stated:
-            code, shape = stated[name].code, stated[name].shape
-        entries.append(Entry(begin, end, name, code, shape))
-    return Header(checked_metadata(metadata), entries)
+        if name in packed:
+            code, shape = packed[name].code, packed[name].shape
+        tensors.append(Tensor(begin, end, name, code, shape))
+    return Header(checked_metadata(metadata), tensors)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from laymap.errors import FormatError, refuse_placeholder
 from laymap.formats.sphinx.unsupported import HEAD_BYTES, unsupported_kind
-from laymap.layout import byte_map, resolve
+from laymap.layout import block_slices, byte_map, resolve
 from laymap.storage import Source, StrPath
 
 T = TypeVar("T")
@@ -60,8 +60,7 @@ def read_only(array: Array) -> Array:
 
 def row_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
     """Cut the first axis into runs that are small enough to copy."""
-    step = max(_BLOCK_ELEMENTS // max(math.prod(shape[1:]), 1), 1)
-    return (slice(start, start + step) for start in range(0, shape[0], step))
+    return block_slices(shape[0], _BLOCK_ELEMENTS // max(math.prod(shape[1:]), 1))
 
 
 def error_in(stored: object, field: str, index: int | None = None, **facts: Any) -> FormatError:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -131,7 +131,8 @@ Body: TypeAlias = Gaussians | Matrices | CodebookMap
 
 
 def _body(shape: type[Body], header: bytes) -> Body:
-    return nested(shape, {"version": version_of(header)} if shape is CodebookMap else None)
+    given = {"version": version_of(header)} if shape is CodebookMap else None
+    return cast(Body, nested(shape, given))
 
 
 def _has_checksum(header: bytes) -> bool:

@@ -7,10 +7,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import FormatError
+from laymap.errors import FormatError, error_context
 from laymap.formats import safetensors
 from laymap.formats.tensor.coo import MAX_ORDER, Coo, checked_shape, slices
-from laymap.layout import Streamed, native, resolve
+from laymap.layout import Streamed, native
 from laymap.storage import Source
 
 VERSION = "1"
@@ -82,17 +82,16 @@ def write_binary(out: BinaryIO, entries: Entries) -> None:
 class BinaryTensor(NamedTuple):
     """An opened binary file. Its indices are not read, so their bounds are not yet checked."""
 
-    file: safetensors.SafetensorsFile
+    file: safetensors.Safetensors
     coo: Coo
 
     @property
     def facts(self) -> dict[str, Any]:
-        return dict(json.loads(self.file.tensors.metadata[_FACTS_KEY]))
+        return dict(json.loads(self.file.metadata[_FACTS_KEY]))
 
     @property
     def stored(self) -> dict[str, NDArray[np.int64]]:
-        tensors = self.file.tensors
-        return {name: tensors[name] for name in tensors if name not in _OWN_ARRAYS}
+        return {name: self.file[name] for name in self.file if name not in _OWN_ARRAYS}
 
 
 def is_safetensors(head: bytes) -> bool:
@@ -102,20 +101,16 @@ def is_safetensors(head: bytes) -> bool:
 
 def read_binary(source: Source) -> BinaryTensor:
     """Make zero-copy views of a binary file's arrays."""
-    file = resolve(safetensors.SafetensorsFile, source)
-    tensors = file.tensors
-    try:
+    tensors = safetensors.open(source)
+    with error_context(path=source.path):
         _check_version(tensors.metadata.get(VERSION_KEY))
         described = {name: (entry.code, entry.shape) for name, entry in tensors.entries.items()}
         _check_arrays(described)
         shape = checked_shape(tuple(tensors["shape"].tolist()))
-    except FormatError as error:
-        error.path = source.path
-        raise
     values = tensors["values"]
     if values.ndim == 2:
         values = values.view("<c16").reshape(-1)
-    return BinaryTensor(file, Coo(source.path, shape, tensors["coords"], values))
+    return BinaryTensor(tensors, Coo(source.path, shape, tensors["coords"], values))
 
 
 def as_native(coo: Coo) -> Coo:

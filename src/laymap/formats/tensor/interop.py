@@ -3,7 +3,7 @@
 from typing import Any
 
 from laymap.formats.tensor.coo import Coo
-from laymap.storage.private import writable_views
+from laymap.storage.copy_on_write import writable_views
 
 
 def to_scipy(coo: Coo) -> Any:

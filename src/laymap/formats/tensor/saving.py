@@ -18,7 +18,7 @@ from laymap.formats.tensor.entries import MATRIX_SUFFIXES, TEXT_SUFFIXES, entry_
 from laymap.formats.tensor.market import POINTER, Banner, Market, Size, body_columns
 from laymap.formats.tensor.storages import STORAGES, Indices
 from laymap.layout import Rows, write
-from laymap.layout.columns import table_of
+from laymap.layout.plaintext.columns import table_of
 from laymap.storage import StrPath, atomic_write
 
 FORMS = ("market", "frostt", "mlir", "safetensors")

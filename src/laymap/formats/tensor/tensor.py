@@ -24,8 +24,8 @@ from laymap.formats.tensor.market import FIELDS
 from laymap.formats.tensor.parsing import parse, resolve_text
 from laymap.formats.tensor.saving import save, text_suffix
 from laymap.layout import Extent, Opened, byte_map
-from laymap.storage import File, Source, StrPath, Versioned
-from laymap.storage.cache import CacheOption, derive, pinned
+from laymap.storage import Source, StrPath
+from laymap.storage.cache import CacheOption, absolute_option, derive
 from laymap.storage.scratch import MAX_EXPANSION, compression_of, decompressed
 
 _CACHE_KIND = "tensor-2"
@@ -117,14 +117,12 @@ class Tensor(Opened):
 class ParsedTensor(Tensor):
     """A tensor whose file is text, and whose arrays are views of its cached binary form."""
 
-    def __init__(
-        self, reopen: functools.partial[Any], binary: BinaryTensor, text: File | Source
-    ) -> None:
+    def __init__(self, reopen: functools.partial[Any], binary: BinaryTensor, text: Source) -> None:
         super().__init__(reopen, binary)
         self._text = text
 
     def byte_map(self) -> list[Extent]:
-        source = _source_of(self._text, self._reopen.keywords["mmap"])
+        source = self._text.whole(mmap=self._reopen.keywords["mmap"])
         is_compressed = compression_of(source.read(0, 8))
         rows = byte_map(source if is_compressed else resolve_text(source, self._reopen.args[1]))
         return rows + super().byte_map() if self._parts[0].source.stamp.regular else rows
@@ -139,9 +137,6 @@ class ParsedTensor(Tensor):
             yield FormatError(problem, path=self._text.path, line=line, hint=hint)
 
     def _held_sources(self) -> Iterable[Source]:
-        return [self._text] if isinstance(self._text, Source) else []
-
-    def _versions(self) -> Iterable[Versioned]:
         return [self._text]
 
     def __reduce__(self) -> tuple[Any, tuple[Any, ...]]:
@@ -202,37 +197,35 @@ def open(
     if index_base not in (None, 0, 1) or array_order not in (None, "C", "F"):
         raise FormatError('index_base is 0 or 1, and array_order is "C" or "F"', path=path)
     stated = None if shape is None else checked_shape(tuple(map(operator.index, shape)))
-    file = path if isinstance(path, Source) else File(path)
-    if isinstance(file, File) and not file.stamp.regular:
-        file = Source.of(file, writable=writable)
+    file = Source.positioned(path, writable=writable)
     suffix = text_suffix(path, file.path)
     options = ParseOptions(
         stated, index_base, array_order, allow_extra, pointer_repair, size_line, field, suffix
     )
-    tensor = _open(file, options, mmap=mmap, writable=writable, cache=pinned(cache))
+    tensor = _open(file, options, mmap=mmap, writable=writable, cache=absolute_option(cache))
     if stated and stated != tensor.shape:
         raise FormatError(path=file.path, expected=f"the shape {stated}", found=tensor.shape)
     return tensor
 
 
 def _open(
-    file: str | File | Source,
+    file: StrPath,
     options: ParseOptions,
     *,
     mmap: bool,
     writable: bool,
     cache: CacheOption,
 ) -> Tensor:
-    text = File(file) if isinstance(file, str) else file
+    text = Source.positioned(file)
     reopen = functools.partial(_open, text.path, options, mmap=mmap, writable=writable, cache=cache)
     size = text.stamp.size
     head = text.read(0, min(size, 8))
     is_compressed = compression_of(head)
     if is_safetensors(head) and not is_compressed:
-        return Tensor(reopen, read_binary(_source_of(text, mmap, writable)))
+        return Tensor(reopen, read_binary(text.whole(mmap=mmap, writable=writable)))
 
     def build(out: BinaryIO) -> None:
-        parse(decompressed(_source_of(text, mmap)), options, out)
+        parse(decompressed(text.whole(mmap=mmap)), options, out)
 
     binary = derive(
         _CACHE_KIND,
@@ -245,7 +238,3 @@ def _open(
         writable=writable,
     )
     return ParsedTensor(reopen, read_binary(binary), text)
-
-
-def _source_of(file: File | Source, mmap: bool, writable: bool = False) -> Source:
-    return file if isinstance(file, Source) else Source.of(file, mmap=mmap, writable=writable)

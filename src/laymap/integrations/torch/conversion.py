@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from laymap.storage.private import writable_views
+from laymap.arrays import ArrayMap
+from laymap.storage.copy_on_write import writable_views
+from laymap.storage.prefetch import prefetch_if_cold
 
 Name = TypeVar("Name")
 
@@ -18,7 +20,9 @@ def tensors(arrays: Mapping[Name, ArrayLike]) -> dict[Name, torch.Tensor]:
     Mapped arrays are not copied: a page becomes private when it is written, and neither the file
     nor a read-only array changes. An array that is writable already shares its tensor's memory.
     """
-    views = writable_views(np.asarray(array) for array in arrays.values())
+    stored = [np.asarray(array) for array in arrays.values()]
+    prefetch_if_cold(arrays if isinstance(arrays, ArrayMap) else stored)
+    views = writable_views(stored)
     return {name: as_tensor(view) for name, view in zip(arrays, views, strict=True)}
 
 

@@ -1,0 +1,1 @@
+"""Member tables of tar and zip, for both engines."""

@@ -1,0 +1,36 @@
+"""`laymap prefetch`"""
+
+import time
+from typing import Annotated
+
+import typer
+
+import laymap
+from laymap.cli.display import print_facts, print_json, progress
+from laymap.cli.options import AsJson, AsRecords, FormatName, LayoutName, OpenerOptions, target_of
+from laymap.storage.prefetch import ranges_of, size_of
+
+
+def prefetch(
+    path: Annotated[str, typer.Argument(help="A file, a folder, or a glob of shards.")],
+    options: OpenerOptions = None,
+    format: FormatName = None,
+    layout: LayoutName = None,
+    as_records: AsRecords = False,
+    as_json: AsJson = False,
+) -> None:
+    """Bring a model or a dataset into the page cache, as much of it as fits in memory."""
+    fetched, started = 0, time.perf_counter()
+    target = target_of(path, options, format, layout, as_records)
+    with progress("Prefetching") as advance, target.open() as opened:
+
+        def note(done: int, total: int) -> None:
+            nonlocal fetched
+            fetched = max(fetched, done)
+            advance(done, total)
+
+        laymap.prefetch(opened, progress=note)
+        size = size_of(ranges_of(opened))
+    seconds = round(time.perf_counter() - started, 3)
+    facts = {"path": path, "bytes": size, "bytes_in_cache": fetched, "seconds": seconds}
+    (print_json if as_json else print_facts)(facts)

@@ -1,0 +1,218 @@
+"""A frame's declaration, compiled for the paths that cannot afford an object for each frame."""
+
+import functools
+import itertools
+import re
+import struct
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.layout.declaration import declaration_of
+from laymap.layout.derived import Bits
+from laymap.layout.field import MISSING, Field
+from laymap.layout.order import ByteOrder
+from laymap.layout.steps import NotCompilable as NotCompilable
+from laymap.layout.steps import Run, Steps
+from laymap.storage import Bytes
+
+Offsets: TypeAlias = NDArray[np.int64]
+
+_FAULTS = (struct.error, ArithmeticError, ValueError, LookupError, AttributeError)
+"""What the lines raise for a damaged frame. Reading it in the general way says what is wrong."""
+
+_HOP = """
+def function(buffer, at, limit, most, add, stop=1 << 63):
+    try:
+        for _ in range(most):
+            {lines}
+            if not ({valid} and at < {end} <= limit and at < stop):
+                break
+            add(at)
+            at = {end}
+    except FAULTS:
+        pass
+    return at
+"""
+_VALUES = """
+def function(buffer, at):
+    {lines}
+    return {results},
+"""
+_SLICER = """
+def function(buffer, data, limits, shift, fallback):
+    def read(at):
+        try:
+            {lines}
+        except FAULTS:
+            return fallback(at)
+        if {valid} and {stop} <= limits[at >> shift]:
+            return data[{start} : {stop}]
+        return fallback(at)
+    return read
+"""
+
+
+class Framing:
+    """Fast ways through back-to-back frames of one declaration.
+
+    Results are named as the layout's fields: `length` is a value, `data.start` and `data.stop` are
+    offsets, `end` is where the next frame starts, and `valid` is whether all checks hold. Bounds
+    are the caller's to check.
+
+    Args:
+        frame: A layout class, or one field.
+        order: The byte order, unless the layout has its own.
+        given: The values of the layout's `given()` fields.
+        where: Values that some fields must have for a frame to count as `valid`.
+
+    Raises:
+        NotCompilable: A field's size is not a matter of earlier numbers, as with a terminator.
+    """
+
+    def __init__(
+        self,
+        frame: type | Field,
+        order: ByteOrder | str = ByteOrder.LITTLE,
+        *,
+        given: Mapping[str, Any] | None = None,
+        where: Mapping[str, int] | None = None,
+    ) -> None:
+        self._steps = steps = Steps(ByteOrder(order))
+        self._fields: Mapping[str, Field] = {}
+        if isinstance(frame, Field):
+            frame.compile(steps)
+        else:
+            self._fields = declaration_of(frame).fields
+            declaration_of(frame).compile(steps, given or {})
+        for name, value in (where or {}).items():
+            steps.require(f"{steps.value(self._fields[name])} == {value:d}")
+        self._runs = [line for line in steps.lines if isinstance(line, Run)]
+        self._functions: dict[object, Callable[..., Any]] = {}
+        self.alignment = steps.alignment
+        """Each frame's size is a multiple of this."""
+
+    @functools.cached_property
+    def head(self) -> np.dtype[np.void]:
+        """The numbers that a frame starts with."""
+        run = self._runs[0]
+        names = {self._steps.variables.get(field): name for name, field in self._fields.items()}
+        return np.dtype(
+            [(names[name], dtype) for name, dtype in zip(run.names, run.dtypes, strict=True)]
+        )
+
+    @functools.cached_property
+    def head_codec(self) -> struct.Struct:
+        """`head`, for one frame at a time."""
+        return self._runs[0].codec()
+
+    @functools.cached_property
+    def hop(self) -> Callable[..., int]:
+        """`hop(buffer, at, limit, most, add, stop)` follows up to `most` valid frames.
+
+        It calls `add` with each one's offset, and returns where it ended. Frames start before
+        `stop` and end by `limit`.
+        """
+        return self._compiled(_HOP, end=self._steps.position)
+
+    def values(self, *results: str) -> Callable[[Any, int], tuple[Any, ...]]:
+        """A function of a buffer and an offset that gives some results for the frame there."""
+        return self._compiled(_VALUES, results=", ".join(map(self._source, results)))
+
+    def columns(
+        self, data: Bytes, *results: str, alignment: int | None = None
+    ) -> Callable[[Offsets], tuple[Any, ...]]:
+        """Like `values`, for an array of offsets into `data`; each result is an array.
+
+        The offsets are multiples of `alignment`, by default of the frame's own. One outside the
+        data gives arbitrary results.
+        """
+        sources = ", ".join(self._source(name, "&") for name in results)
+        function = self._compiled(_VALUES, per_column=True, results=sources)
+        gathers = {}
+        for run in self._runs:
+            step = (alignment or self.alignment) if run.start == "at" else 1
+            places = itertools.accumulate((dtype.itemsize for dtype in run.dtypes), initial=0)
+            for name, dtype, place in zip(run.names, run.dtypes, places, strict=False):
+                gathers[name] = _gather(data[place:], dtype, step)
+        return functools.partial(function, gathers)
+
+    def slicer(
+        self, field: str, data: Bytes, limits: Any, shift: int, fallback: Callable[[int], Bytes]
+    ) -> Callable[[int], Bytes]:
+        """A function from a frame's offset to a view of one of its fields, in one Python call.
+
+        A frame that is not valid, or whose field passes `limits[offset >> shift]`, goes to
+        `fallback`.
+        """
+        start, stop = self._steps.extents[field]
+        make = self._compiled(_SLICER, start=start, stop=stop)
+        read: Callable[[int], Bytes] = make(data.data, data, limits, shift, fallback)
+        return read
+
+    def heads(self, count: int, **columns: Any) -> NDArray[np.void]:
+        """`count` heads to write, from the values of their fields or bit fields."""
+        heads = np.zeros(count, self.head)
+        for name, field in self._fields.items():
+            if isinstance(field, Bits) and name in columns:
+                word = heads[getattr(field.word, "name", "")]
+                word |= np.asarray(columns[name]).astype(word.dtype) << field.lowest
+            elif name in (self.head.names or ()) and (
+                name in columns or field.default is not MISSING
+            ):
+                heads[name] = columns.get(name, field.default)
+        return heads
+
+    def _source(self, result: str, conjunction: str = "and") -> str:
+        steps = self._steps
+        name, _, edge = result.partition(".")
+        if edge:
+            return steps.extents[name][("start", "stop").index(edge)]
+        if name == "valid":
+            return f" {conjunction} ".join(f"({term})" for term in steps.conditions) or "True"
+        return steps.position if name == "end" else steps.value(self._fields[name])
+
+    def _compiled(
+        self, template: str, *, per_column: bool = False, **sources: str
+    ) -> Callable[..., Any]:
+        """Fill a template with the lines that its results need."""
+        key = (template, per_column, *sources.values())
+        if key in self._functions:
+            return self._functions[key]
+        names: dict[str, Any] = {**self._steps.constants, "FAULTS": _FAULTS}
+        sources["valid"] = self._source("valid")
+        needed = set(re.findall(r"\w+", template.format(lines="", **sources)))
+        lines = []
+        for number, step in reversed(list(enumerate(self._steps.lines))):
+            if isinstance(step, str):
+                own = [step] if step.partition(" ")[0] in needed else []
+            elif per_column:
+                own = [f"{v} = buffer[{v!r}]({step.start})" for v in step.names if v in needed]
+            else:
+                names[f"unpack{number}"] = step.codec().unpack_from
+                own = [f"{', '.join(step.names)}, = unpack{number}(buffer, {step.start})"]
+            needed.update(re.findall(r"\w+", " ".join(own)))
+            lines += own
+        indent = template.partition("{lines}")[0].rpartition("\n")[2]
+        body = textwrap.indent("\n".join(reversed(lines or ["pass"])), indent).lstrip()
+        exec(template.format(lines=body, **sources), names)
+        return self._functions.setdefault(key, names.pop("function"))
+
+
+def _gather(data: Bytes, dtype: np.dtype[Any], step: int) -> Callable[[Offsets], NDArray[Any]]:
+    """Load one number at each of many offsets, which are multiples of `step`.
+
+    Integers come as int64, so that arithmetic on a damaged one cannot wrap.
+    """
+    size, wide = dtype.itemsize, np.int64 if dtype.kind in "iu" else dtype
+    if len(data) < size:
+        return lambda offsets: np.zeros(len(offsets), wide)
+    words, shift = data[: len(data) - len(data) % size].view(dtype), size.bit_length() - 1
+    if step % size == 0 and size == 1 << shift and words.flags.aligned:
+        # `take` keeps many cache misses in flight, but would copy all of any other array first.
+        return lambda offsets: words.take(offsets >> shift, mode="clip").astype(wide)
+    every = np.ndarray(len(data) - size + 1, dtype, data, strides=(1,))
+    return lambda offsets: every[offsets.clip(0, len(every) - 1)].astype(wide)

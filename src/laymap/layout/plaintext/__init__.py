@@ -1,0 +1,1 @@
+"""Fields of text files: header lines, and rows of typed columns."""
