@@ -7,7 +7,40 @@ from laymap.formats.registry import Format
 
 
 def _is_safetensors(probe: Probe) -> bool:
-    return probe.head[8:].lstrip().startswith(b"{") and probe.head[4:8] == bytes(4)
+    return probe.starts(rb'....\0\0\0\0\s*\{\s*(\}[\s\0]*\Z|"[ -\xff]{2}|"?\Z)')
+
+
+def _is_tfrecord(probe: Probe) -> bool:
+    if not probe.starts(rb".{5}\0\0\0.{4}"):
+        return False
+    from laymap.formats.tfrecord import starts_with_frame
+
+    return starts_with_frame(probe.head)
+
+
+def _is_zip(probe: Probe) -> bool:
+    return probe.starts(rb"PK(\3\4|\5\6|\7\x08PK\3\4)")
+
+
+def _is_checkpoint(probe: Probe) -> bool:
+    if not _is_zip(probe):
+        legacy = rb"(\x80.(\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20|L119547037146038801333356L)"
+        return probe.starts(legacy)
+    ends = probe.head + probe.file.read(max(probe.size - len(probe.head), 0), len(probe.head))
+    return b"/data.pkl" in ends and bool(re.search(rb"/(version|byteorder|data/0)(FB|PK|\W)", ends))
+
+
+def _is_npz(probe: Probe) -> bool:
+    name = probe.head[30 : 30 + int.from_bytes(probe.head[26:28], "little")]
+    is_first_an_array = name.endswith(b".npy") and not probe.named(".zip")
+    return _is_zip(probe) and (probe.named(".npz") or is_first_an_array)
+
+
+def _is_tar(probe: Probe) -> bool:
+    """The oldest form has no magic, but every header has its checksum."""
+    stated = re.fullmatch(rb" *([0-7]+)[ \0]*", probe.head[148:156])
+    total = sum(probe.head[:148]) + 8 * ord(" ") + sum(probe.head[156:512])
+    return probe.head[257:262] == b"ustar" or bool(stated and int(stated[1], 8) == total)
 
 
 def _is_shard_index(probe: Probe, suffixes: bytes) -> bool:
@@ -96,6 +129,72 @@ FORMATS = (
         "sharded safetensors",
         magic=lambda probe: _is_shard_index(probe, b"safetensors"),
         suffixes=(".safetensors.index.json",),
+        opens_folders=True,
+    ),
+    Format(
+        "gguf",
+        "laymap.formats.gguf:open",
+        "GGUF",
+        magic=lambda probe: probe.starts(b"GGUF"),
+        suffixes=(".gguf",),
+        opens_folders=True,
+    ),
+    Format("ggml", "laymap.formats.ggml:open", "whisper.cpp", magic=lambda p: p.starts(b"lmgg")),
+    Format(
+        "pytorch",
+        "laymap.formats.pytorch:open",
+        "PyTorch checkpoint",
+        magic=lambda probe: _is_checkpoint(probe) or _is_shard_index(probe, b"bin|pt|pth"),
+        suffixes=(".pt", ".pth", ".ckpt", "pytorch_model.bin", ".bin.index.json"),
+        opens_folders=True,
+    ),
+    Format(
+        "onnx",
+        "laymap.formats.onnx:open",
+        "ONNX",
+        suffixes=(".onnx",),
+        weak=lambda probe: probe.starts(rb"\x08[\1-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"),
+        opens_folders=True,
+    ),
+    Format(
+        "tfrecord",
+        "laymap.formats.tfrecord:open",
+        "TFRecord",
+        magic=_is_tfrecord,
+        suffixes=(".tfrecord", ".tfrecords", ".tfrec"),
+        joins_files=True,
+    ),
+    Format(
+        "kaldi",
+        "laymap.formats.kaldi:open",
+        "Kaldi table",
+        suffixes=(".scp", ".ark"),
+        weak=lambda probe: probe.starts(rb"[!-~\x80-\xff]+ (\0B|RIFF| ?\[\s)"),
+        joins_files=True,
+    ),
+    Format(
+        "archive",
+        "laymap.formats.archive:open",
+        "tar or zip archive",
+        magic=lambda p: _is_tar(p) or (_is_zip(p) and not _is_npz(p)),
+        suffixes=(".tar", ".zip"),
+        joins_files=True,
+    ),
+    Format("webdataset", "laymap.formats.webdataset:open", "WebDataset", joins_files=True),
+    Format(
+        "jsonl",
+        "laymap.formats.jsonl:open",
+        "JSON Lines",
+        suffixes=(".jsonl", ".ndjson"),
+        weak=lambda probe: probe.starts(rb"(\xef\xbb\xbf)?\s*\{[^\n]*\}\s*\n\s*\{"),
+        joins_files=True,
+    ),
+    Format(
+        "npy",
+        "laymap.formats.npy:open",
+        "NumPy arrays",
+        magic=lambda probe: probe.starts(rb"\x93NUMPY") or _is_npz(probe),
+        suffixes=(".npy", ".npz"),
         opens_folders=True,
     ),
     Format(
