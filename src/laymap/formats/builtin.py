@@ -19,7 +19,7 @@ def _is_tfrecord(probe: Probe) -> bool:
 
 
 def _is_zip(probe: Probe) -> bool:
-    return probe.starts(rb"PK(\3\4|\5\6|\7\x08PK\3\4)")
+    return probe.starts(rb"PK(\x03\x04|\x05\x06|\x07\x08PK\x03\x04)")
 
 
 def _is_checkpoint(probe: Probe) -> bool:
@@ -153,7 +153,7 @@ FORMATS = (
         "laymap.formats.onnx:open",
         "ONNX",
         suffixes=(".onnx",),
-        weak=lambda probe: probe.starts(rb"\x08[\1-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"),
+        weak=lambda probe: probe.starts(rb"\x08[\x01-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"),
         opens_folders=True,
     ),
     Format(
