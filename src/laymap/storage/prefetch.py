@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,8 @@ WINDOW_BYTES = 1 << 23
 _MERGED_GAP_BYTES = 1 << 13
 _MIN_UNASKED_BYTES = 1 << 20
 _FILES_AT_ONCE = 8
+_PROBED_ROWS = 8
+_MAX_HINTED_RUNS = 1 << 20
 
 
 class Stored(Protocol):
@@ -70,6 +73,37 @@ def prefetch_if_cold(data: object) -> None:
         load(ranges, if_cold=True)
 
 
+def prefetch_rows(array: NDArray[Any], ids: NDArray[np.integer[Any]], axis: int = 0) -> None:
+    """Hint what `array.take(ids, axis)` is about to read, if a few probes find it cold."""
+    if len(ids) < 2 or not array.size or min(array.strides) < 0 or (root := root_of(array)) is None:
+        return
+    memory, step = np.asarray(root).reshape(-1).view(np.uint8), array.strides[axis]
+    first = address_of(array) - address_of(root)
+    outer = [other for other in range(array.ndim) if array.strides[other] > step]
+    inner = [other for other in range(array.ndim) if other != axis and other not in outer]
+    span = array.itemsize + sum((array.shape[other] - 1) * array.strides[other] for other in inner)
+    last = sum((array.shape[other] - 1) * array.strides[other] for other in outer)
+    waits = threads.count_waits()
+    for number, id in enumerate(ids[:: -(-len(ids) // _PROBED_ROWS)].tolist()):
+        memory.item(first + id * step + (last if number % 2 else 0) + span // 2)
+        if threads.count_waits() != waits:
+            break
+    else:
+        return
+    starts = first + np.unique(ids).astype(np.int64) * step
+    if len(starts) * math.prod(array.shape[other] for other in outer) > _MAX_HINTED_RUNS:
+        starts, span = starts[:1], int(starts[-1] - starts[0]) + last + span
+    else:
+        for other in outer:
+            starts = np.add.outer(np.arange(array.shape[other]) * array.strides[other], starts)
+    starts = starts.reshape(-1)
+    with contextlib.suppress(OSError, ChangedError):
+        for source, own in _first_bytes(_in_files(root, starts, starts + span), _room()):
+            file = source.hint_descriptor()
+            for start, stop in own:
+                pagecache.hint(file, start, stop)
+
+
 def window(source: Source, offset: int) -> Bytes:
     """The next `WINDOW_BYTES` of a pass through a file, fetched in one go and without the GIL."""
     prefetch_window(source, offset, source.size)
@@ -92,9 +126,7 @@ def load(
     progress: Callable[[int, int], object] | None = None,
 ) -> None:
     """Return once the first `room` bytes of some ranges, by default those that fit, are cached."""
-    if room is None:
-        room = int(available_memory() * MEMORY_SHARE) or size_of(ranges)
-    ranges = list(_first_bytes(ranges, room))
+    ranges = list(_first_bytes(ranges, _room() if room is None else room))
     total, done = size_of(ranges), [0]
 
     def advance(size: int) -> None:
@@ -117,6 +149,11 @@ def load_quietly(ranges: Ranges, progress: Callable[[int, int], object] | None =
     """Like `load`, for a background thread: a file at fault is for the reader to report."""
     with contextlib.suppress(OSError, ValueError):
         load(ranges, progress=progress)
+
+
+def _room() -> int:
+    """How much may be fetched; all of it, where the size of memory is unknown."""
+    return int(available_memory() * MEMORY_SHARE) or 1 << 63
 
 
 def size_of(ranges: Ranges) -> int:
