@@ -21,7 +21,7 @@ def measure(topic, scratch):
     compileall.compile_dir(report.ROOT / "src", quiet=1)  # As installing does.
     rows = []
     for row in importlib.import_module(f"benchmarks.{topic}").run(scratch):
-        print(report.table([row]).splitlines()[-1], flush=True)
+        print(report.progress_line(row), flush=True)
         rows.append(dataclasses.asdict(row))
     report.RESULTS.mkdir(parents=True, exist_ok=True)
     (report.RESULTS / f"{topic}.json").write_text(json.dumps(rows))

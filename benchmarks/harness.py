@@ -28,7 +28,6 @@ class Row:
     ratio: float | None = None
     spread: tuple[float, float] | None = None
     """The quartiles of the ratio over the rounds."""
-    first_ratio: float | None = None
     seconds: float | None = None
     """Our median time for one unit of the work."""
     floor: float | None = None
@@ -46,7 +45,7 @@ class Elapsed:
 
 @dataclass(frozen=True)
 class Timings:
-    """Seconds per unit, for each side and round; the first round holds the first calls."""
+    """Seconds per unit, for each side and round; the first round only warms up."""
 
     work: str
     seconds: dict[str, list[float]]
@@ -58,14 +57,13 @@ class Timings:
         """Compare with the fastest of `peers`, by default of all other sides."""
         best = min(peers or [side for side in self.seconds if side != ours], key=self.median)
         pairs = zip(self.seconds[best], self.seconds[ours], strict=True)
-        first, *ratios = [theirs / mine for theirs, mine in pairs]
+        _, *ratios = [theirs / mine for theirs, mine in pairs]
         low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
         return Row(
             work or self.work,
             best,
             middle,
             (low, high),
-            first,
             self.median(ours),
             floor,
             goal,

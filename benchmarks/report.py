@@ -60,26 +60,19 @@ def duration(seconds):
 
 
 def table(rows):
-    lines = [
-        "| Work | Against | Ratio | Quartiles | First call | laymap | Floor / goal | Note |",
-        "|---" * 8 + "|",
-    ]
+    lines = ["| Work | Against | Ratio | Quartiles | laymap | Note |", "|---" * 6 + "|"]
     for row in rows:
-        ratio = figure(row.ratio)
-        cells = (
-            row.work,
-            row.against,
-            f"**{ratio}**" if row.floor and row.ratio < row.floor else ratio,
-            " to ".join(map(figure, row.spread or ())),
-            figure(row.first_ratio),
-            duration(row.seconds),
-            " / ".join(figure(target) or "-" for target in (row.floor, row.goal))
-            if row.floor or row.goal
-            else "",
-            row.note,
-        )
+        spread = " to ".join(map(figure, row.spread or ()))
+        cells = (row.work, row.against, figure(row.ratio), spread, duration(row.seconds), row.note)
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
+
+
+def progress_line(row):
+    """A row for whoever runs the benchmarks, with the project's targets, which the manual omits."""
+    targets = f" floor {figure(row.floor) or '-'}, goal {figure(row.goal) or '-'}"
+    missed = ": MISSED" if row.floor and row.ratio is not None and row.ratio < row.floor else ""
+    return table([row]).splitlines()[-1] + (targets + missed if row.floor or row.goal else "")
 
 
 def machine():

@@ -19,6 +19,7 @@ def run(scratch):
         for size in SIZES:
             folder = prepare(scratch, size)
             yield from warm.run(folder, size, mxnet)
+            yield from warm.prefetched(folder, size)
             yield from cold.run(folder, size, mxnet)
             yield from files.writing(folder, size, mxnet)
         yield from files.opening(scratch)

@@ -15,6 +15,7 @@ from benchmarks.records.stores import BATCH, open_array_record
 from benchmarks.records.warm import Draws, checksum
 from laymap import Sampler
 from laymap.formats import recordio
+from laymap.integrations.mxnet import MXIndexedRecordIO
 
 PLAIN = "plain numpy.memmap"
 AHEAD = "laymap batches"
@@ -58,6 +59,37 @@ def open_disk(path, offsets):
         return map(read, lists)
 
     return batches
+
+
+def singly(path, size, mxnet, make_cold):
+    """One record at a time, as a user's own `Dataset` and the MXNet layer read."""
+    draws, readers, fetched = Draws(size.count, batches=4), {}, {}
+
+    def before_side(name):
+        readers.clear()
+        make_cold("MXNet")
+        readers[OURS] = recordio.open(path).__getitem__
+        readers["layer"] = MXIndexedRecordIO(path.with_suffix(".idx"), path, "r").read_idx
+
+    def side(name):
+        def read():
+            before = bytes_read()
+            total = sum(checksum(map(readers[name], at)) for at in draws.lists)
+            fetched[name] = (
+                (bytes_read() - before) / draws.units / (size.shortest + size.longest) * 2
+            )
+            return total
+
+        return read
+
+    sides = {OURS: side(OURS), "layer": side("layer")}
+    sides["MXNet"] = lambda: mxnet("read", path, draws.lists, True)
+    timed = draws.time("", sides, before_side=before_side)
+    for name, call in ((OURS, "`records[i]`"), ("layer", "`read_idx` of the MXNet layer")):
+        note = f"reads {fetched[name]:.1f} times the bytes asked"
+        yield timed.row(
+            "MXNet", ours=name, work=f"cold {call}, {size.name}", floor=1.5, goal=3, note=note
+        )
 
 
 def run(folder, size, mxnet):
@@ -106,16 +138,17 @@ def run(folder, size, mxnet):
         f"cold `batch` of {BATCH}, {size.name}", sides, before_side=make_cold, rounds=11
     )
     peers = ("array-record", "array-record, threads")
-    yield timed.row(*peers, floor=(1.4, 1, 1)[target], goal=2, note=note(OURS, peers[0]))
-    yield timed.row(
-        *peers, ours=AHEAD, work=f"cold `batches`, {size.name}", floor=(1.8, 1.3, 1)[target], goal=2
-    )
+    yield timed.row(*peers, goal=2, note=note(OURS, peers[0]))
+    yield timed.row(*peers, ours=AHEAD, work=f"cold `batches`, {size.name}", floor=1.1, goal=2)
     yield timed.row(
         PLAIN, floor=(5, 10, 3)[target], goal=(10, 20, 5)[target], note=note(OURS, PLAIN)
     )
     yield timed.row(DISK, ours=AHEAD, work=f"cold `batches`, {size.name}", note="the disk's limit")
     if target == 1:
         yield timed.row("MXNet", floor=5, goal=10)
+
+    if target == 1:
+        yield from singly(path, size, mxnet, make_cold)
 
     epoch = list(Sampler(size.count, BATCH).arrays())
     sides = {

@@ -50,10 +50,7 @@ def prepare(scratch, size):
         ) as out:
             for record in records:
                 out.write(record.tobytes())
-        out = ArrayRecordWriter(str(folder / "a.array_record"), "group_size:1,uncompressed")
-        for record in records:
-            out.write(record.tobytes())
-        out.close()
+        write_array_record(folder, records)
         with lmdb.open(
             str(folder / "a.lmdb"),
             map_size=1 << 36,
@@ -76,6 +73,13 @@ def prepare(scratch, size):
         (folder / "done").touch()
         os.sync()
     return folder
+
+
+def write_array_record(folder, records):
+    out = ArrayRecordWriter(str(folder / "a.array_record"), "group_size:1,uncompressed")
+    for record in records:
+        out.write(record.tobytes())
+    out.close()
 
 
 def open_bagz(folder):

@@ -1,11 +1,12 @@
 """Less usual sets and interfaces, each beside its natural limit."""
 
 import os
+import struct
 import time
 
 import numpy as np
 
-from benchmarks.harness import OURS, interleave
+from benchmarks.harness import OURS, Row, in_fresh_process, interleave
 from benchmarks.records.warm import IN_MEMORY, Draws, checksum
 from laymap.formats import recordio
 from laymap.formats.recordio.frames import MAGIC
@@ -31,6 +32,33 @@ def big_endian(source, target):
     return target
 
 
+OWN_FRAMES = """
+import json, sys, time
+import numpy as np, laymap
+from benchmarks.harness import status_bytes
+from laymap.layout import Layout, array, layout, u16, u32
+@layout
+class Frame(Layout):
+    label: int = u16()
+    count: int = u32()
+    samples: np.ndarray = array(np.int16, count)
+open_records, memory, started = laymap.open_records, status_bytes("VmHWM"), time.perf_counter()
+frames = open_records(sys.argv[1], layout=Frame)
+frames[-1]
+print(json.dumps([time.perf_counter() - started, status_bytes("VmHWM") - memory]))
+"""
+
+
+def own_frames(folder, count=2_000_000):
+    frames = (struct.pack("<HI", n, 4 + n % 9) + bytes(2 * (4 + n % 9)) for n in range(1000))
+    (folder / "frames").write_bytes(b"".join(frames) * (count // 1000))
+    time.sleep(0.1)
+    (first, peak), (again, _) = (in_fresh_process(OWN_FRAMES, folder / "frames") for _ in range(2))
+    size = (folder / "frames").stat().st_size
+    note = f"{peak / 1e6:.0f} MB at most, with the file's {size / 1e6:.0f} MB of pages; {again * 1e3:.1f} ms again"
+    return Row(f"`open_records` of {count:,} frames of your own", seconds=first, note=note)
+
+
 def run(scratch, mxnet):
     folder, chance = scratch / "variants", np.random.default_rng(2)
     (folder / "shards").mkdir(parents=True, exist_ok=True)
@@ -50,8 +78,8 @@ def run(scratch, mxnet):
     records, draws = recordio.open(path), Draws(COUNT)
     in_memory = draws.each(lambda at: [payloads[n] for n in at])
 
-    def against(work, ours, name, theirs, **options):
-        return draws.time(work, {OURS: ours, name: theirs}, **options).row()
+    def against(work, ours, name, theirs, floor=None, goal=None, **options):
+        return draws.time(work, {OURS: ours, name: theirs}, **options).row(floor=floor, goal=goal)
 
     def batch(opened):
         return draws.each(opened.batch, "arrays")
@@ -62,6 +90,8 @@ def run(scratch, mxnet):
         batch(recordio.open(folder / "shards")),
         PLAIN_FILE,
         batch(records),
+        floor=0.7,
+        goal=0.95,
     )
     yield against(
         "warm batch, big-endian",
@@ -106,6 +136,8 @@ def run(scratch, mxnet):
             for get in (opened.by_key, table.__getitem__)
         ]
         yield against(f"`by_key`, {kind} keys", sides[0], "a dict in memory", sides[1])
+        together = draws.each(lambda at, own=opened, keys=keys: own.by_key([keys[n] for n in at]))
+        yield against(f"`by_key` of 256 {kind} keys", together, "a dict in memory", sides[1])
 
     reader = layer.MXIndexedRecordIO(folder / "plain.idx", path, "r")
     through_layer = draws.each(lambda at: list(map(reader.read_idx, at)))
@@ -143,4 +175,5 @@ def run(scratch, mxnet):
         OURS: lambda: recordio.open(folder / "shards"),
         "a `stat` of each file": lambda: [*map(os.stat, (folder / "shards").iterdir())],
     }
-    yield interleave("open 1,000 shards again", opening, rounds=5).row()
+    yield interleave("open 1,000 shards again", opening, rounds=9).row(floor=0.25, goal=0.5)
+    yield own_frames(folder)

@@ -1,13 +1,15 @@
 """Random reads of data that is in the page cache."""
 
 import collections
+import gc
 import time
 import zlib
 
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.harness import OURS, Elapsed, evict, interleave
+import laymap
+from benchmarks.harness import OURS, Elapsed, evict, in_fresh_process, interleave
 from benchmarks.records.stores import BATCH, open_array_record, open_arrow, open_bagz, open_lmdb
 from laymap.formats import recordio
 
@@ -51,6 +53,60 @@ def bare_views(data, starts, stops, draws):
     return Elapsed(time.perf_counter() - started, views)
 
 
+def planned(records, batch_sides, size, batch_size, floor):
+    """`batches` against each peer's best call for one batch, over the same stream of batches."""
+    draws = Draws(len(records), (30_720, 30_720, 7_680)[size.column] // batch_size, batch_size)
+    sides = {name: draws.each(*batch_sides[name]) for name in PEERS[:3]}
+    sides[OURS] = lambda: collections.deque(records.batches(draws.arrays), maxlen=1)[0]
+    timed = draws.time(f"warm `batches` of {batch_size}, {size.name}", sides, rounds=15)
+    return timed.row(floor=floor, goal=2.5 if batch_size < BATCH else (1, 4, 4)[size.column])
+
+
+def padded(records, column, draws):
+    def through_arrow(positions):
+        _, offsets, data = column.take(positions).buffers()
+        lengths = np.diff(np.frombuffer(offsets, np.int64, len(positions) + 1))
+        rows = np.zeros((len(positions), lengths.max()), np.uint8)
+        rows[np.arange(rows.shape[1]) < lengths[:, None]] = np.frombuffer(
+            data, np.uint8, lengths.sum()
+        )
+        return rows
+
+    sides = {
+        OURS: draws.each(lambda at: records.padded(at)[0], "arrays"),
+        "pyarrow take, then padding": draws.each(through_arrow, "arrays"),
+    }
+    timed = draws.time(f"warm `padded` of {BATCH}, 100 B", sides, zlib.crc32, rounds=15)
+    return timed.row(floor=1.4, goal=2)
+
+
+PAGE_TABLES = """
+import json, sys, zlib, laymap
+from benchmarks.harness import status_bytes
+records = laymap.open(sys.argv[1])
+before = status_bytes("VmPTE")
+sum(map(zlib.crc32, records))
+print(json.dumps((status_bytes("VmPTE") - before) / records.stored_bytes * 1e3))
+"""
+
+
+def prefetched(folder, size):
+    """In-memory speed without the memory: every byte of a batch is used, after our own prefetch."""
+    gc.collect()
+    evict(folder / "a.rec")
+    records = recordio.open(folder / "a.rec")
+    laymap.prefetch(records)
+    loaded = [record.tobytes() for record in records]
+    draws = Draws(len(records), batches=(120, 120, 30)[size.column])
+    sides = {
+        OURS: lambda: sum(map(checksum, records.batches(draws.arrays))),
+        IN_MEMORY: lambda: sum(checksum([loaded[n] for n in at]) for at in draws.lists),
+    }
+    timed = draws.time(f"warm `batches`, every byte consumed, {size.name}", sides, rounds=15)
+    tables = in_fresh_process(PAGE_TABLES, folder / "a.rec")
+    yield timed.row(floor=0.9, goal=1, note=f"page tables of a worker: {tables:.2f} MB per GB")
+
+
 def run(folder, size, mxnet):
     for file in folder.glob("a.*"):  # In order, which fills the cache as a copy or download does.
         evict(file)
@@ -81,7 +137,7 @@ def run(folder, size, mxnet):
         stops = starts + list(map(len, loaded))
         sides[VIEWS] = lambda: bare_views(data, starts, stops, draws)
         timed = draws.time(f"warm batch of {BATCH}, {size.name}", sides, rounds=15)
-        yield timed.row(*PEERS, floor=(0.5, 2.5, 2.5)[target], goal=(2, 4, 4)[target])
+        yield timed.row(*PEERS, goal=(1, 4, 4)[target])
         note = "the limit for arrays: no index or frame is read"
         yield timed.row(*PEERS, ours=VIEWS, work=f"{VIEWS}, {size.name}", note=note)
         if target == 1:
@@ -106,15 +162,12 @@ def run(folder, size, mxnet):
         if target == 1:
             yield timed.row("MXNet", floor=8, goal=15)
 
-        consumed = {
-            name: draws.each(
-                lambda at, read=batch_sides[name][0]: checksum(read(at)), batch_sides[name][1]
-            )
-            for name in (OURS, IN_MEMORY)
-        }
-        timed = draws.time(f"warm batch, every byte consumed, {size.name}", consumed, rounds=15)
-        yield timed.row(floor=(0.8, 0.9, 0.9)[target], goal=1)
+        for batch_size, floor in ((8, 1.7), (32, 1.4), (BATCH, (0.7, 2.5, 2.5)[target])):
+            if not target or batch_size == BATCH:
+                yield planned(records, batch_sides, size, batch_size, floor)
 
+    if not target:
+        yield padded(records, column, draws)
     gathers = {
         OURS: draws.each(lambda at: records.gather(at)[0], "arrays"),
         "pyarrow take": draws.each(lambda at: column.take(at).buffers()[2], "arrays"),

@@ -114,3 +114,16 @@ def test_option_values_are_read_by_their_type(tmp_path, command, option, code):
 def test_a_targets_name_never_promises_another_format(tmp_path, command, sample, target, written):
     code, _, _ = command("convert", SAMPLES[sample].build(tmp_path, "<"), tmp_path / target)
     assert (detect(tmp_path / target)[0].name if code == 0 else None) == written
+
+
+def test_a_binary_file_is_not_written_under_a_text_name(tmp_path, command):
+    model = SAMPLES["sphinx model"].build(tmp_path, "<")
+    assert command("convert", model / "means", tmp_path / "means.txt")[0] == 2
+    assert command("convert", model / "mdef", tmp_path / "mdef.txt")[0] == 0
+    assert not (tmp_path / "means.txt").exists()
+
+
+def test_prefetch_says_how_much_is_in_the_cache(tmp_path, command):
+    path = SAMPLES["safetensors"].build(tmp_path, "<")
+    facts = json.loads(command("prefetch", path, "--json")[1])
+    assert facts["bytes_in_cache"] == facts["bytes"] == path.stat().st_size

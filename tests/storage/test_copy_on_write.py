@@ -96,3 +96,13 @@ def test_read_only_memory_is_copied_with_its_edits(path):
 def test_a_writable_array_is_kept(path):
     original = values_of(path, writable=True)
     assert writable_views([original])[0] is original
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/meminfo"), reason="needs Linux")
+def test_a_file_larger_than_memory(tmp_path, request):
+    if "by content" in request.node.name:
+        pytest.skip("comparing would read all of it")
+    with open(tmp_path / "sparse", "wb") as file:
+        file.truncate(4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    (view,) = writable_views([Source.open(tmp_path / "sparse").data[-9:]])
+    assert is_mapped(view) and view.flags.writeable

@@ -79,7 +79,12 @@ class ArrayContainer(abc.ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()
     """In lower case: a folder stands for its only such file, or for its only index of them."""
     usual_name: ClassVar[str | None] = None
-    """The file that stands for a folder if it, or its `.index.json`, is there."""
+    """The file that stands for a folder if it, or its `.index.json`, is there.
+
+    Only a container that has one reads such indexes of shards.
+    """
+    keeps_index_metadata: ClassVar[bool] = True
+    """Whether an index's own metadata, such as `total_size`, joins that of its shards."""
 
     @abc.abstractmethod
     def describe(self, file: Source, companions: Companions) -> Contents:

@@ -86,7 +86,11 @@ def _describe(
         os.path.join(os.path.realpath(folder), name) if is_link else main.path, **options
     )
     is_sharded = container.usual_name is not None and is_index(main)
-    contents = describe_shards(main, companions, describe) if is_sharded else describe(main)
+    contents = (
+        describe_shards(main, companions, describe, container.keeps_index_metadata)
+        if is_sharded
+        else describe(main)
+    )
     if companions.opened and main.stamp.regular:
         # Writers and downloaders replace the main file, or the whole folder, with the others.
         require_unchanged(companions.path, main.stamp)

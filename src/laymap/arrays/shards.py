@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from laymap.arrays.container import ArrayContainer, Companions, Contents, Region
 from laymap.arrays.json_objects import MAX_JSON_BYTES, members, parse_object
@@ -49,10 +50,13 @@ def is_index(source: Source) -> bool:
 
 
 def describe_shards(
-    index: Source, companions: Companions, describe: Callable[[Source], Contents]
+    index: Source,
+    companions: Companions,
+    describe: Callable[[Source], Contents],
+    keeps_metadata: bool,
 ) -> Contents:
     """The arrays that an index places in its shards, in its order."""
-    weight_map = _weight_map(index)
+    weight_map, stated = _parse_index(index)
     for name, shard in weight_map.items():
         if not isinstance(shard, str):
             with error_context(field=f"weight_map[{name}]"):
@@ -85,13 +89,17 @@ def describe_shards(
         *itertools.chain.from_iterable(contents.regions for contents in shards.values()),
     ]
     metadata = {k: v for own in reversed(shards.values()) for k, v in own.metadata.items()}
+    metadata = stated | metadata if keeps_metadata else metadata
     entries = [held[shard][name] for name, shard in weight_map.items()]
     return Contents(entries, metadata, regions, problems)
 
 
-def _weight_map(index: Source) -> dict[str, str]:
+def _parse_index(index: Source) -> tuple[dict[str, str], dict[str, Any]]:
+    """Each array's shard, and the plain values of the index's own metadata."""
     if index.size > MAX_JSON_BYTES:
         raise LimitError(f"{index.path}: an index may have at most {MAX_JSON_BYTES:,} bytes")
     with error_context(path=index.path):
         content = parse_object(index.read(0, index.size).removeprefix(codecs.BOM_UTF8), "the index")
-        return members(content.get("weight_map"), "weight_map")
+        stated = dict(own) if type(own := content.get("metadata")) is tuple else {}
+        plain = {key: value for key, value in stated.items() if not isinstance(value, tuple | list)}
+        return members(content.get("weight_map"), "weight_map"), plain

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from laymap.arrays.entries import Entry, label
 from laymap.errors import FormatError
 from laymap.layout import LazyArray, array_blocks, native
+from laymap.storage.source import span_of
 
 
 class Dequantized(LazyArray):
@@ -35,10 +37,13 @@ class Dequantized(LazyArray):
 
 
 def count_not_finite(array: NDArray[Any]) -> int:
-    """How many values are NaN or infinite. One that a stride of 0 repeats counts once."""
+    """How many values are NaN or infinite. One that its strides repeat counts once."""
     if "float" not in array.dtype.name and array.dtype.kind != "c":
         return 0
     distinct = np.asarray(array)[tuple(slice(None if step else 1) for step in array.strides)]
+    span = span_of(array.itemsize, distinct.shape, tuple(map(abs, distinct.strides)))
+    if distinct.nbytes > span:  # Overlapping strides can show a small file any number of times.
+        distinct = as_strided(distinct, (span // array.itemsize,), (array.itemsize,))
     with np.errstate(invalid="ignore"):
         blocks = (np.isfinite(native(block)) for block in array_blocks(distinct))
         return sum(block.size - int(np.count_nonzero(block)) for block in blocks)

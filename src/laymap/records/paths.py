@@ -1,6 +1,7 @@
 """From what the user names to the files of a set."""
 
 import errno
+import fnmatch
 import functools
 import glob
 import itertools
@@ -60,8 +61,7 @@ def expand(
     matches = sorted(glob.glob(name, recursive=True))
     if not (matches := [match for match in matches if not match.lower().endswith(sidecars)]):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-    if re.search(r"[*]-of-|[?]-of-|[*][^-]*$", name):  # Otherwise it chooses some on purpose.
-        _require_every_shard(matches, is_choice=bool(re.search(r"\d[*?]", name)))
+    _require_every_shard(matches, name)
     return again(matches)
 
 
@@ -115,17 +115,22 @@ def _in_folder(folder: str, suffixes: tuple[str, ...], sidecars: tuple[str, ...]
     return paths
 
 
-def _require_every_shard(paths: Sequence[str], *, is_choice: bool = False) -> None:
-    """Refuse `name-00003-of-00010` files with one missing. They count from 0, or else from 1."""
+def _require_every_shard(paths: Sequence[str], pattern: str = "*") -> None:
+    """Refuse `name-00003-of-00010` files if one that matches the pattern is missing.
+
+    They count from 0, or from 1 if the last number is there.
+    """
     found: dict[tuple[str, str, int, int], set[int]] = {}
-    for match in filter(None, map(_NUMBERED.fullmatch, () if is_choice else paths)):
+    for match in filter(None, map(_NUMBERED.fullmatch, paths)):
         key = (match[1], match[3], int(match[4]), len(match[2]))
         found.setdefault(key, set()).add(int(match[2]))
     for (stem, ending, count, width), numbers in found.items():
-        first = 1 if count in numbers else 0
-        if (lost := next(n for n in itertools.count(first) if n not in numbers)) < first + count:
+        first = int(0 not in numbers and os.path.exists(f"{stem}{count:0{width}}{ending}"))
+        wanted = range(first, first + min(count, MAX_SHARDS))
+        absent = (f"{stem}{number:0{width}}{ending}" for number in wanted if number not in numbers)
+        if lost := next((name for name in absent if fnmatch.fnmatch(name, pattern)), None):
             raise FormatError(
                 f"this shard is missing; {len(numbers):,} of {count:,} are there",
-                path=f"{stem}{lost:0{width}}{ending}",
+                path=lost,
                 hint="fetch it, or pass a list of the files to open only those",
             )

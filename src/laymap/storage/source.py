@@ -181,6 +181,12 @@ class Source:
         view = np.ndarray(shape, dtype, data, offset, strides)
         if dtype.isnative:
             return view
+        if strides is not None and view.size and not any(step % dtype.itemsize for step in strides):
+            # Swapping the span keeps the strides, which may repeat it any number of times.
+            count = span_of(dtype.itemsize, shape, strides) // dtype.itemsize
+            if count < view.size:
+                flat = Source.of_array(data, self.path).view(offset, dtype, (count,))
+                return np.ndarray(shape, flat.dtype, flat, 0, strides)
         swapped = view.astype(dtype.newbyteorder("="))
         swapped.flags.writeable = self.writable
         if self.writable and self._root is not None:

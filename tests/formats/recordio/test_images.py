@@ -102,3 +102,12 @@ def test_identities_stay_hidden_however_a_set_is_arranged(tmp_path, people, arra
 def test_a_default_id_makes_no_meta_record(tmp_path, index):
     path = write(tmp_path / "a.rec", [image(b"x", 1), image(b"", [2, 3])])
     assert len(recordio.open_images(path, index)) == 2
+
+
+def test_check_blames_a_missing_image_and_not_the_identities(tmp_path):
+    path = write_faces(tmp_path, [2, 2])
+    records = recordio.open(path)
+    kept = records.select(records.keys != 2)
+    write(path, list(map(bytes, kept)), kept.keys.tolist())
+    (problem,) = laymap.check(path)
+    assert "disagree on images: expected 4" in problem and "found 3" in problem

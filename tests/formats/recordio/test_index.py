@@ -138,3 +138,35 @@ alone = [laymap.open(path) for path in sets[0].paths[:2000]]
 assert [int(bytes(records[0])) for records in alone] == list(range(2000))
 """
     subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_an_index_cut_in_mid_number_never_gives_another_record(tmp_path, shuffled):
+    path = write(tmp_path / "a.rec", [b"%08d" % n * 4 for n in range(120)])
+    lines = path.with_suffix(".idx").read_bytes().splitlines(keepends=True)
+    content = b"".join(lines[::-7] + lines[1::7] if shuffled else lines)
+    refused = 0
+    for size in range(len(content)):
+        path.with_suffix(".idx").write_bytes(content[:size])
+        try:
+            records = recordio.open(path)
+        except laymap.FormatError:
+            refused += 1
+        else:
+            assert int(bytes(records[-1][:8])) == records.keys[-1]
+    assert refused > len(content) / 2
+
+
+def test_a_whole_index_needs_no_last_line_end(tmp_path):
+    path = write(tmp_path / "a.rec", [b"%08d" % n * 4 for n in range(120)])
+    lines = path.with_suffix(".idx").read_bytes().splitlines()
+    path.with_suffix(".idx").write_bytes(b"\n".join([*lines[2:], *lines[:2]]))
+    assert recordio.open(path).keys.tolist() == [*range(2, 120), 0, 1]
+
+
+@pytest.mark.parametrize("content", [b"", b"\r\n\n"])
+def test_an_empty_index_does_not_hide_a_full_file(tmp_path, content):
+    path = write(tmp_path / "a.rec", numbered(3))
+    path.with_suffix(".idx").write_bytes(content)
+    pytest.raises(laymap.FormatError, recordio.open, path).match("index is empty.*index=False")
+    assert len(recordio.open(write(path, []))) == 0

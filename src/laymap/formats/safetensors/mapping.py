@@ -11,6 +11,7 @@ from laymap.storage import Source, StrPath
 class SafetensorsContainer(ArrayContainer):
     suffixes = (".safetensors",)
     usual_name = "model.safetensors"
+    keeps_index_metadata = False
 
     def describe(self, file: Source, companions: Companions) -> Contents:
         preamble, start = resolve_at(Preamble, file, 0)
