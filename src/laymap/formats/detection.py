@@ -12,11 +12,10 @@ from laymap.formats.probe import Probe
 from laymap.formats.registry import Format, format_named, formats
 from laymap.records.paths import Paths, expand
 from laymap.storage import Source, StrPath
-from laymap.storage.scratch import compression_of
+from laymap.storage.scratch import compression_of, refuse_compressed
 
 _SIDECARS = (".idx", ".lst", ".index", ".tfindex")
 _PROBED_FILES = 8
-_UNPACKERS = {"gzip": "gunzip", "bzip2": "bunzip2", "xz": "unxz"}
 _HINTS = {
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text; save it as UTF-8",
     rb"\Z": "it is empty",
@@ -94,16 +93,11 @@ def _of_file(path: str, file: Source) -> Format:
     probe = Probe(path, file)
     refuse_placeholder(path, probe.head)
     found = _ranked(probe, magic_only=True)
-    if found is None and (compression := compression_of(probe.head)):
+    if found is None and compression_of(probe.head):
         found = _ranked(probe.unpacked())
         if not (isinstance(found, Format) and found.decompresses):
             inner = found.title or found.name if isinstance(found, Format) else found and found.kind
-            raise FormatError(
-                f"it is {f'{inner} ' if inner else ''}compressed as a whole with {compression}, "
-                "which allows no random access",
-                path=path,
-                hint=f"unpack it with `{_UNPACKERS[compression]} < FILE > UNPACKED`",
-            )
+            refuse_compressed(file, inner)
     found = found or _ranked(probe)
     if isinstance(found, Format):
         return found

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from laymap.errors import FormatError, TruncatedError
+from laymap.errors import FormatError, TruncatedError, refuse_placeholder
 from laymap.layout import Layout, array, encode, i64, layout
 from laymap.records.container import Container, Entries, Shard
 from laymap.storage import Bytes
 from laymap.storage.joined import Placement
+from laymap.storage.scratch import refuse_compressed
 
 Numbers: TypeAlias = NDArray[np.int64]
 
@@ -92,6 +93,9 @@ def index_shard(container: Container[Any], shard: Shard, checksums: list[int]) -
             parts.append(_part_of(container, shard, placement, entries, count))
             count += len(parts[-1].spans)
     except FormatError as error:
+        for source in filter(None, () if count else (shard.sidecar, shard.file)):
+            refuse_placeholder(source.path, source.read(0, 64))
+            refuse_compressed(source)
         error.path = error.path or shard.file.path
         name, comma, inner = (error.field or "record").partition(",")
         if name == "record" and error.offset is not None:

@@ -19,6 +19,7 @@ MAX_EXPANSION = 200
 GZIP_ALLOWANCE = 1 << 28
 
 _MAGICS = {"gzip": b"\x1f\x8b", "bzip2": b"BZh", "xz": b"\xfd7zXZ\0"}
+_UNPACKERS = {"gzip": "gunzip", "bzip2": "bunzip2", "xz": "unxz"}
 _BLOCK_BYTES = 1 << 20
 _INPUT_BYTES = 1 << 16
 
@@ -50,6 +51,20 @@ def spool(
 def compression_of(head: bytes) -> str | None:
     """Name the compression that a file's first 8 bytes show: "gzip", "bzip2", "xz" or None."""
     return next((name for name, magic in _MAGICS.items() if head.startswith(magic)), None)
+
+
+def refuse_compressed(source: Source, kind: str | None = None) -> None:
+    """Raise for a file that is compressed as a whole, saying how to unpack it.
+
+    `kind` names what it holds, if that is known.
+    """
+    if compression := compression_of(source.read(0, 8)):
+        raise FormatError(
+            f"it is {f'{kind} ' if kind else ''}compressed as a whole with {compression}, "
+            "which allows no random access",
+            path=source.path,
+            hint=f"unpack it with `{_UNPACKERS[compression]} < FILE > UNPACKED`",
+        )
 
 
 def decompressed(source: Source) -> Source:

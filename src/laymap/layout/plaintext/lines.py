@@ -1,6 +1,7 @@
 """Lines of text as people save them: a BOM, CRLF, blank lines and comments are passed over."""
 
 import codecs
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
@@ -20,6 +21,10 @@ MAX_LINE_BYTES = 1 << 26
 
 _FIRST_BLOCK_BYTES = 1 << 12
 _BLANKS = b" \t\v\f"
+_COUNTED_BYTES = 1 << 16
+
+_newline_totals: "weakref.WeakKeyDictionary[Source, dict[int, int]]" = weakref.WeakKeyDictionary()
+"""The line ends before each block, so that many errors in one file take one pass in all."""
 
 
 def text_start(source: Source) -> int:
@@ -34,8 +39,12 @@ def text_start(source: Source) -> int:
 
 def line_number(source: Source, offset: int) -> int:
     """The line that holds a byte. Counting it only for errors keeps it out of the parsing loop."""
-    starts = range(0, offset, BLOCK_BYTES)
-    return 1 + sum(source.read(at, min(BLOCK_BYTES, offset - at)).count(b"\n") for at in starts)
+    number, rest = divmod(offset, _COUNTED_BYTES)
+    totals = _newline_totals.setdefault(source, {0: 0})
+    for known in range(len(totals) - 1, number):
+        block = source.read(known * _COUNTED_BYTES, _COUNTED_BYTES)
+        totals[known + 1] = totals[known] + block.count(b"\n")
+    return 1 + totals[number] + source.read(offset - rest, rest).count(b"\n")
 
 
 def text_blocks(
