@@ -4,6 +4,8 @@ import struct
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import laymap
 from laymap.formats import sphinx
@@ -13,6 +15,25 @@ from tests.formats.sphinx.files import TRANSITIONS, packed_sendump, s3, saved, s
 
 def test_the_checksum_rotates_then_adds():
     assert checksum([np.array([1, 2]), np.array([3])]) == 2097411
+
+
+EDGES = [0, 1, 2047, 2048, 4095, 4096, 2**20, 2**31, 2**32 - 4096, 2**32 - 2, 2**32 - 1]
+
+
+@given(st.lists(st.sampled_from(EDGES) | st.integers(0, 2**32 - 1)))
+@example(np.random.default_rng(0).integers(2**32, size=100_000).tolist())
+def test_the_checksum_in_floats_equals_the_one_in_integers(words):
+    total = 0
+    for word in words:
+        total = ((total << 20 | total >> 12) + word) % 2**32
+    assert checksum(np.array_split(np.array(words, np.uint32), 3)) == total
+
+
+def test_the_checksum_is_exact_where_rounding_or_wrapping_could_go_either_way():
+    for total in EDGES:
+        rotated = (total << 20 | total >> 12) % 2**32
+        for result in EDGES:
+            assert checksum([np.array([total, (result - rotated) % 2**32], np.uint32)]) == result
 
 
 @pytest.mark.parametrize(

@@ -168,11 +168,19 @@ def checksum(blocks: Iterable[NDArray[np.uint32]]) -> int:
 
     This cannot be vectorised. Rotation is linear modulo 2**32 - 1 but the addition wraps at
     2**32, so each step turns on a carry that all earlier words decide; and as each step permutes
-    the sums, a guessed starting sum never converges to the true one. What is left is to take few
-    operations: the product lays two copies of the sum side by side, so one shift rotates it.
+    the sums, a guessed starting sum never converges to the true one.
+
+    What is left is a cheap loop, and Python's floats cost far less than its integers of over 30
+    bits. The rotation is `sum * 2**20 - (sum // 2**12) * (2**32 - 1)`, whose terms are below 2**52
+    and so exact. Adding and subtracting `rounder` rounds to the nearest multiple of 2**12, and as
+    the sum is held less `bias`, that rounds the true sum down.
     """
-    total = 0
+    bias, rounder = (2**12 - 1) / 2, 1.5 * 2**64
+    shift, fold, modulus = 2.0**20, (2**32 - 1) / 2**12, 2.0**32
+    total, limit = -bias, modulus - bias
     for block in blocks:
-        for word in block.reshape(-1).tolist():
-            total = ((total * 0x1_0000_0001 >> 12) + word) & 0xFFFF_FFFF
-    return total
+        for word in np.add(block.reshape(-1), bias * (shift - 1), dtype=np.float64).data:
+            total = total * shift - (total + rounder - rounder) * fold + word
+            if total >= limit:
+                total -= modulus
+    return int(total + bias)
