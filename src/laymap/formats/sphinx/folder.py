@@ -14,6 +14,7 @@ from laymap.formats.sphinx.probabilities import COST_STEP, weight_costs
 from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.settings import read_feat_params, read_noisedict, stream_problems
 from laymap.storage import Source
+from laymap.storage.prefetch import prefetch_if_cold
 
 REQUIRED = ("mdef", "means", "variances", "transition_matrices")
 TEXTS = ("feat.params", "noisedict", "feat_params.json", "noisedict.txt")
@@ -140,6 +141,7 @@ class Files:
 
     def problems(self) -> Iterator[FormatError]:
         """Verify each file in depth, then their contents against each other."""
+        prefetch_if_cold(self.binaries())
         checks = [file.problems() for file in self.binaries().values()]
         checks += [self.codebook_problems(), self._weight_problems()]
         if self.mdef and self.kind() == "ptm":

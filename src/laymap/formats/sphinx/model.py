@@ -2,12 +2,14 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from laymap.arrays.entries import CODES
 from laymap.errors import FormatError, LimitError
 from laymap.formats.sphinx.common import raise_first, read_only, refuse_unsupported
 from laymap.formats.sphinx.folder import NAMES, Files, missing_files
@@ -16,8 +18,9 @@ from laymap.formats.sphinx.probabilities import normalise, transition_costs
 from laymap.formats.sphinx.saving import replacements, save_model
 from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.settings import read_feat_params, read_noisedict
-from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids
+from laymap.layout import ByteOrder, LazyArray, Opened, array_blocks, checked_ids
 from laymap.storage import Source, StrPath, open_folder
+from laymap.storage.prefetch import prefetch_if_cold
 
 
 class Model(Opened):
@@ -96,6 +99,27 @@ class Model(Opened):
             codebooks = ids.copy() if self.kind == "continuous" else np.zeros_like(ids)
         return codebooks if codebooks.ndim else int(codebooks)
 
+    def named_arrays(self) -> dict[str, NDArray[Any] | LazyArray]:
+        """The parameters by name, for `safetensors.save` or torch's `tensors`.
+
+        Returns:
+            `means.0`, `variances.0` and so on for each stream, `weights` and `transitions`, and
+            `feature_transform` and `senmgau` if the model has them. Each is its attribute's value,
+            so `weights` is still decoded on demand, and the variances are not floored.
+
+        Example:
+            safetensors.save("model.safetensors", model.named_arrays())
+        """
+        arrays: dict[str, NDArray[Any] | LazyArray | None] = {
+            **{f"means.{number}": stream for number, stream in enumerate(self.means)},
+            **{f"variances.{number}": stream for number, stream in enumerate(self.variances)},
+            "weights": self.weights,
+            "transitions": self.transitions,
+            "feature_transform": self.feature_transform,
+            "senmgau": self.senmgau,
+        }
+        return {name: array for name, array in arrays.items() if array is not None}
+
     def save(
         self,
         folder: StrPath,
@@ -124,6 +148,7 @@ class Model(Opened):
             model.save("adapted", means=[stream + 0.1 for stream in model.means])
         """
         order = ByteOrder(byte_order) if byte_order else None
+        prefetch_if_cold(self)
         new = replacements(self._files, order, means, variances, weights, transitions)
         save_model(folder, self.path, self._files, new, order)
 
@@ -137,6 +162,8 @@ class Model(Opened):
 
     def summary(self) -> dict[str, Any]:
         n_codebook, n_density, _ = self.means[0].shape
+        arrays = self.named_arrays()
+        views = [name for name, array in arrays.items() if isinstance(array, np.memmap)]
         return {
             "kind": self.kind,
             **self.mdef.summary(),
@@ -144,7 +171,26 @@ class Model(Opened):
             "densities": n_density,
             "stream lengths": [stream.shape[2] for stream in self.means],
             "weights from": "sendump" if self.weight_counts is None else "mixture_weights",
+            "parameters": sum(array.size for name, array in arrays.items() if name != "senmgau"),
+            "types": dict(
+                Counter(self._stored_type(name, array) for name, array in arrays.items())
+            ),
+            "views": views,
+            "not views": [name for name in arrays if name not in views],
+            "variances at or below zero": self._count_nonpositive_variances(),
         }
+
+    def _stored_type(self, name: str, array: NDArray[Any] | LazyArray) -> str:
+        if name == "weights" and self.weight_counts is None and self.sendump:
+            return "U8" if self.sendump.clusters is None else "U4"
+        return CODES[array.dtype.name]
+
+    def _count_nonpositive_variances(self) -> int:
+        """The decoder floors them; anyone else who scores with them gets NaN."""
+        prefetch_if_cold(self.variances)
+        diagonals = (s if s.ndim == 3 else s.diagonal(axis1=2, axis2=3) for s in self.variances)
+        blocks = (block for stream in diagonals for block in array_blocks(stream))
+        return sum(int(np.count_nonzero(block <= 0)) for block in blocks)
 
     def problems(self) -> Iterator[FormatError]:
         return self._files.problems()

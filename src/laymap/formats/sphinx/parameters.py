@@ -36,6 +36,7 @@ from laymap.formats.sphinx.s3 import (
 from laymap.formats.sphinx.sendump_layout import plain_sendump
 from laymap.layout import ByteOrder, LazyArray, Opened, replaced, save
 from laymap.storage import Source, StrPath
+from laymap.storage.prefetch import prefetch_if_cold
 
 
 class Kind(NamedTuple):
@@ -92,6 +93,7 @@ class Parameters(Opened):
     def save(self, path: StrPath, *, byte_order: str | None = None) -> None:
         """Write the file as it is stored, in its own byte order or in another."""
         order = ByteOrder(byte_order or self.stored.order)
+        prefetch_if_cold(self)
         # A checksum is the same in either byte order, and a wrong one should stay wrong.
         is_edited = self.is_edited()
         if is_edited:
@@ -115,6 +117,7 @@ class Parameters(Opened):
         if chosen_form(target, to, forms, default) == self.kind:
             self.save(target, byte_order=byte_order)
             return
+        prefetch_if_cold(self)
         raise_first(self.value_problems())
         counts, order = np.asarray(self.values), ByteOrder(byte_order or "little")
         save(target, plain_sendump(counts.shape, lambda rows: weight_costs(counts[rows]), order))
@@ -136,6 +139,7 @@ class Parameters(Opened):
                 yield error_in(self.stored, "body.values", index, expected=expected, found=found)
 
     def problems(self) -> Iterator[FormatError]:
+        prefetch_if_cold(self)
         stated, actual = self.stored.checksum, self._recomputed(self.stored.order).checksum
         if stated != actual:
             yield error_in(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.layout import LazyArray
+from laymap.storage.prefetch import prefetch_rows
 
 LOGBASE = 1.0001
 SHIFT = 10
@@ -69,6 +70,7 @@ class Normalised(LazyArray):
         self.shape, self.dtype = counts.shape, np.dtype(np.float32)
 
     def _decode(self, ids: NDArray[np.intp]) -> NDArray[Any]:
+        prefetch_rows(self._counts, ids)
         return normalise(self._counts[ids])
 
 
@@ -84,7 +86,9 @@ class Quantised(LazyArray):
         self.shape, self.dtype = (n_sen, *stored.shape[:2]), table.dtype
 
     def _decode(self, ids: NDArray[np.intp]) -> NDArray[Any]:
-        codes = self._by_senone[ids >> 1 if self._packed else ids]
+        columns = ids >> 1 if self._packed else ids
+        prefetch_rows(self._by_senone, columns)
+        codes = self._by_senone[columns]
         if self._packed:  # An even senone has the low half of its byte.
             codes >>= (4 * (ids & 1)).astype(np.uint8)[:, None, None]
             codes &= 0xF

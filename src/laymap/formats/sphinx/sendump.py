@@ -15,6 +15,7 @@ from laymap.formats.sphinx.s3 import Matrices, with_checksum
 from laymap.formats.sphinx.sendump_layout import Packed, read_sendump, settings_of
 from laymap.layout import ByteOrder, LazyArray, Opened, replaced, save
 from laymap.storage import Source, StrPath
+from laymap.storage.prefetch import prefetch_if_cold
 
 _ROW_ALIGNMENT = 4
 _MAX_SHIFT = 31
@@ -80,6 +81,7 @@ class Sendump(Opened):
 
     def save(self, path: StrPath, *, byte_order: str | None = None) -> None:
         """Write the file as it is stored, in its own byte order or in another."""
+        prefetch_if_cold(self)
         save(path, replaced(self.stored, order=ByteOrder(byte_order or self.stored.order)))
 
     def convert(
