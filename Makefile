@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet
 export LAYMAP_MXNET_PYTHON ?= $(abspath $(VENV))/mxnet/bin/python
 
-.PHONY: demo test test-all lint bench fuzz packages
+.PHONY: demo test test-all lint docs bench fuzz packages
 
 demo: $(VENV)/.test
 	model=$$($(BIN)/python -c "import pocketsphinx; print(pocketsphinx.get_model_path('en-us/en-us'))") \
@@ -27,6 +27,11 @@ lint: $(VENV)/.peers
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.peers
+	$(INSTALL) --group docs
+	$(BIN)/python -m docs.byte_tables
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.peers $(VENV)/.mxnet
 	$(BIN)/python -m benchmarks $(TOPICS)

@@ -1,5 +1,7 @@
 """Every Python example of the manual runs, page by page, in an empty folder."""
 
+import doctest
+import importlib
 import re
 import subprocess
 import sys
@@ -35,3 +37,21 @@ def test_examples_run_without_a_warning(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([\w./-]+)(?:#[\w-]+)?\)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+MODULES = [
+    pytest.param(name, marks=[pytest.mark.peers] * ("integrations" in name))
+    for file in sorted((ROOT / "src/laymap").rglob("*.py"))
+    if ">>> " in file.read_text("utf-8")
+    and (name := ".".join(file.relative_to(ROOT / "src").with_suffix("").parts))
+]
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if "integrations.torch" in name:
+        peer("torch")
+    module = importlib.import_module(name.removesuffix(".__init__"))
+    failed, attempted = doctest.testmod(module, optionflags=doctest.ELLIPSIS)
+    assert attempted and not failed

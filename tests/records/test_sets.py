@@ -13,6 +13,7 @@ import laymap
 from laymap.formats import recordio, tensor
 from laymap.records import catalog
 from laymap.storage import Stamp, cache, joined
+from laymap.storage.progress import listening
 from tests.formats.recordio.files import image, numbered, payloads_of, write, write_faces
 from tests.support import let_settle
 
@@ -78,9 +79,9 @@ def test_adding_a_shard_indexes_no_other_again(tmp_path, monkeypatch):
         lambda *given: indexed.append(given[1].file.path) or index_shard(*given),
     )
     reports = []
-    with catalog.reporting(lambda *report: reports.append(report)):
+    with listening(lambda *report: reports.append(report)):
         records = recordio.open(tmp_path, index=False)
-    assert indexed == [str(tmp_path / "000a.rec")] and reports[-1] == (4, 4)
+    assert indexed == [str(tmp_path / "000a.rec")] and reports[-1] == ("Indexing", 4, 4, "shards")
     assert payloads_of(records) == [*payloads[:5], b"new", *payloads[5:]]
     assert records.keys.tolist() == list(range(16))
 

@@ -16,6 +16,7 @@ from laymap.arrays.values import Dequantized, count_not_finite
 from laymap.errors import FormatError, LimitError
 from laymap.layout import LazyArray, Opened
 from laymap.storage.prefetch import prefetch_if_cold
+from laymap.storage.progress import report
 
 _MAX_SHOWN_CHARACTERS = 200
 
@@ -72,6 +73,13 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
     def read(self, name: str) -> NDArray[Any]:
         """Like `arrays[name]`, but a decoded copy is not kept, so a pass takes bounded memory."""
         return self._copies[name] if name in self._copies else self.entries[name].read()
+
+    def _walk(self, task: str) -> Iterator[tuple[str, Entry]]:
+        """`entries.items()`, for a pass whose progress the command line shows."""
+        done, total = 0, sum(entry.size for entry in self.entries.values())
+        for name, entry in self.entries.items():
+            yield name, entry
+            report(task, done := done + entry.size, total)
 
     @property
     def array(self) -> NDArray[Any]:
@@ -133,7 +141,7 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
         """What the format itself checks, arrays that cannot be decoded, and values not finite."""
         prefetch_if_cold(self)
         yield from self._problems()
-        for name, entry in self.entries.items():
+        for name, entry in self._walk("Checking"):
             try:
                 count = count_not_finite(self.read(name))
             except (FormatError, LimitError) as error:

@@ -6,7 +6,7 @@ import sys
 from laymap.errors import LaymapError, printable
 
 COMMANDS = (
-    *("info", "check", "convert", "prefetch", "bench"),
+    *("info", "get", "check", "diff", "convert", "prefetch", "bench"),
     *("index", "repair", "pack", "extract", "cache"),
 )
 
@@ -16,13 +16,26 @@ def main(arguments: list[str] | None = None) -> None:
     import typer
 
     arguments = sys.argv[1:] if arguments is None else arguments
+
+    def print_version(wanted: bool) -> None:
+        if wanted:
+            print(f"laymap {importlib.import_module('importlib.metadata').version('laymap')}")
+            raise typer.Exit
+
+    def options(
+        version: bool = typer.Option(
+            False, "--version", callback=print_version, help="Print the version."
+        ),
+    ) -> None:
+        """Open model and dataset files in place."""
+
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback(help="Open model and dataset files in place.")(lambda: None)
+    app.callback()(options)
     # Loading only the command that runs keeps start-up short.
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"laymap.cli.{name}"), name))

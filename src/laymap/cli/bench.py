@@ -59,7 +59,7 @@ def bench(
     with tempfile.TemporaryDirectory(prefix="laymap-") as scratch:
         for target in [path] if path else _generated(scratch):
             found = target_of(target, options, format, layout, as_records)
-            with progress("Measuring") as advance:
+            with progress("Measuring", "runs") as advance:
                 own = compare(target, found.format, found.options, rounds, advance)
             results.append(own)
             for result in () if as_json else own:

@@ -3,13 +3,20 @@
 import contextlib
 import json
 import math
+import os
+import shutil
 import sys
+import textwrap
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from laymap.errors import printable
+from laymap.storage.progress import listening
 
 _MAX_TABLE_ROWS = 200
+_MIN_WIDTH = 40
+_MIN_CELL_WIDTH = 10
 
 
 def print_json(value: object) -> None:
@@ -52,54 +59,109 @@ def cell_text(value: object) -> str:
     return "" if value is None else printable(str(value))
 
 
-def print_facts(facts: Mapping[str, Any]) -> None:
-    """Print single values as aligned lines, then each list of dicts as a table."""
+def terminal_width() -> int:
+    """The columns to fit; 80 if the output is no terminal."""
+    return max(shutil.get_terminal_size().columns, _MIN_WIDTH)
+
+
+def print_facts(facts: Mapping[str, Any], most_rows: int | None = None) -> bool:
+    """Print single values as aligned lines, then each list of dicts as a table, if there is any.
+
+    With `most_rows`, tables are cut to that and long values to two lines.
+    """
     tables = {
         name: value
         for name, value in facts.items()
         if isinstance(value, list) and value and isinstance(value[0], Mapping)
     }
-    width = max(map(len, facts), default=0)
-    for name, value in facts.items():
-        if name not in tables and value not in (None, []):
-            print(f"{name.replace('_', ' '):<{width}}  {cell_text(value)}")
+    lines = {
+        name.replace("_", " "): size_text(value) if name == "stored_bytes" else cell_text(value)
+        for name, value in facts.items()
+        if name not in tables and value not in (None, [], {})
+    }
+    indent = max(map(len, lines), default=0) + 2
+    for name, text in lines.items():
+        room = max(terminal_width() - indent, _MIN_CELL_WIDTH)
+        if most_rows is not None and os.sep in text and " " not in text:
+            text = _cut(text, room)
+        wrapped = (
+            [text]
+            if most_rows is None
+            else textwrap.wrap(text, room, max_lines=2, placeholder=" ...")
+        )
+        print(name.ljust(indent) + f"\n{' ' * indent}".join(wrapped))
     for name, rows in tables.items():
-        print_table(name.replace("_", " "), rows)
+        print_table(name.replace("_", " "), rows, most_rows and max(most_rows // len(tables), 3))
+    return bool(tables)
 
 
-def print_table(title: str, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Print rows under their keys, numbers to the right. No cell is ever cut to fit."""
-    print(f"\n{printable(title)}")
-    shown = rows[:_MAX_TABLE_ROWS]
-    columns = []
-    for key in dict.fromkeys(key for row in shown for key in row):
-        cells = [key.replace("_", " "), *(cell_text(row.get(key)) for row in shown)]
-        align = str.rjust if type(shown[0].get(key)) in (int, float) else str.ljust
-        width = max(map(len, cells))
-        columns.append([align(cell, width) for cell in cells])
-    for line in zip(*columns, strict=True):
-        print("  " + "  ".join(line).rstrip())
+def print_table(
+    title: str,
+    rows: Sequence[Mapping[str, Any]],
+    most_rows: int | None = None,
+    *,
+    blank_line: bool = True,
+) -> None:
+    """Print rows under their keys, numbers to the right.
+
+    With `most_rows`, the table is cut to that and to the terminal's width. Otherwise no cell is cut.
+    """
+    print("\n" * blank_line + printable(title))
+    shown = rows[: most_rows or _MAX_TABLE_ROWS]
+    columns = {
+        key: [key.replace("_", " "), *(cell_text(row.get(key)) for row in shown)]
+        for key in dict.fromkeys(key for row in shown for key in row)
+    }
+    widths = {key: max(map(len, cells)) for key, cells in columns.items() if any(cells[1:])}
+    numeric = {key for key in widths if any(type(row.get(key)) in (int, float) for row in shown)}
+    while most_rows and sum(widths.values()) + 2 * len(widths) > terminal_width():
+        widest = max(widths, key=lambda key: 0 if key in numeric else widths[key])
+        if widest in numeric or widths[widest] <= _MIN_CELL_WIDTH:
+            widths.popitem()
+        else:
+            widths[widest] -= 1
+    for line in range(len(shown) + 1):
+        cells = (
+            (str.rjust if key in numeric else str.ljust)(_cut(columns[key][line], width), width)
+            for key, width in widths.items()
+        )
+        print("  " + "  ".join(cells).rstrip())
     if len(rows) > len(shown):
         print(f"  ... and {len(rows) - len(shown):,} more, which --json lists")
 
 
+def _cut(text: str, width: int) -> str:
+    """Names and paths differ most at their ends, so the middle goes."""
+    start = (width - 2) // 3
+    return text if len(text) <= width else f"{text[:start]}..{text[start + 2 - width :]}"
+
+
 @contextlib.contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """Give a callback of (done, total) that draws a bar if standard error is a terminal."""
+def progress(description: str, unit: str = "bytes") -> Iterator[Callable[[int, int], None]]:
+    """Draw bars, with a percentage and a rate, if standard error is a terminal.
+
+    Gives a callback of (done, total). Passes that laymap itself reports get bars of their own.
+    """
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
     from rich.console import Console
-    from rich.progress import Progress
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    from laymap.records.catalog import reporting
+    columns = [TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()]
+    with Progress(
+        *columns, TextColumn("{task.fields[rate]}"), console=Console(stderr=True), transient=True
+    ) as bars:
+        tasks = {description: (bars.add_task(description, total=None, rate=""), time.monotonic())}
 
-    with Progress(console=Console(stderr=True), transient=True) as bars:
-        task = bars.add_task(description, total=None)
-        indexing = bars.add_task("Indexing shards", visible=False)
+        def show(task: str, done: int, total: int, unit: str) -> None:
+            if task not in tasks:
+                tasks[task] = bars.add_task(task, rate=""), time.monotonic()
+            bar, started = tasks[task]
+            speed = done / max(time.monotonic() - started, 0.01)
+            rate = f"{size_text(speed)}/s" if unit == "bytes" else f"{speed:,.0f} {unit}/s"
+            is_running = done < total or task == description
+            bars.update(bar, completed=done, total=total, rate=rate, visible=is_running)
 
-        def show_indexing(done: int, total: int) -> None:
-            bars.update(indexing, completed=done, total=total, visible=done < total)
-
-        with reporting(show_indexing):
-            yield lambda done, total: bars.update(task, completed=done, total=total)
+        with listening(show):
+            yield lambda done, total: show(description, done, total, unit)

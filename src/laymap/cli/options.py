@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 _TRUTHS = dict.fromkeys(("", "true", "yes", "on", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "no", "off", "0"), False)
 
+PathsArgument = Annotated[
+    list[str], typer.Argument(help="A file or a folder; or the shards of one set, or a glob.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Force = Annotated[bool, typer.Option("--force", help="Replace what exists already.")]
 OpenerOptions = Annotated[
@@ -60,7 +63,7 @@ class Target(NamedTuple):
 
 
 def target_of(
-    path: str,
+    path: str | list[str],
     pairs: list[str] | None,
     format: str | None = None,
     layout: str | None = None,
@@ -78,6 +81,8 @@ def target_of(
     from laymap.formats.registry import Format
     from laymap.records import open_records
 
+    if isinstance(path, list) and not as_records:
+        raise typer.BadParameter("--layout reads one file; with --records it joins several")
     if format is not None:
         raise typer.BadParameter("give --format or --layout, not both")
     cls = _layout_named(layout)

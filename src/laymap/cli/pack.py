@@ -26,7 +26,7 @@ def pack(
 ) -> None:
     """Pack image files, with their bytes unchanged, into a record set."""
     refuse_overwrite(force, target, index_path(target))
-    with progress("Packing") as advance:
+    with progress("Packing", "images") as advance:
         done = recordio.pack(
             source, target, root=root, shuffle=shuffle, seed=seed, progress=advance
         )

@@ -1,18 +1,23 @@
 """`laymap prefetch`"""
 
 import time
-from typing import Annotated
-
-import typer
 
 import laymap
 from laymap.cli.display import print_facts, print_json, progress
-from laymap.cli.options import AsJson, AsRecords, FormatName, LayoutName, OpenerOptions, target_of
+from laymap.cli.options import (
+    AsJson,
+    AsRecords,
+    FormatName,
+    LayoutName,
+    OpenerOptions,
+    PathsArgument,
+    target_of,
+)
 from laymap.storage.prefetch import ranges_of, size_of
 
 
 def prefetch(
-    path: Annotated[str, typer.Argument(help="A file, a folder, or a glob of shards.")],
+    paths: PathsArgument,
     options: OpenerOptions = None,
     format: FormatName = None,
     layout: LayoutName = None,
@@ -20,6 +25,7 @@ def prefetch(
     as_json: AsJson = False,
 ) -> None:
     """Bring a model or a dataset into the page cache, as much of it as fits in memory."""
+    path = paths[0] if len(paths) == 1 else paths
     fetched, started = 0, time.perf_counter()
     target = target_of(path, options, format, layout, as_records)
     with progress("Prefetching") as advance, target.open() as opened:

@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -37,11 +37,11 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[NDArray[Any]]:
         step = max(_ITERATED_ELEMENTS // max(math.prod(self.shape[1:]), 1), 1)
         return (row for start in range(0, len(self), step) for row in self[start : start + step])
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Any) -> NDArray[Any]:
         first, *others = (index or (...,)) if isinstance(index, tuple) else (index,)
         if first is ... or first is None:
             return self[:][index]
@@ -55,7 +55,7 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
             selected = rows[np.arange(ids.size).reshape(ids.shape), *others]
         if isinstance(selected, np.ndarray):
             selected.flags.writeable = False
-        return selected
+        return cast(NDArray[Any], selected)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:

@@ -1,11 +1,9 @@
 """One version of a set's files with their index: what all subsets of the set share."""
 
-import contextlib
-import contextvars
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -19,6 +17,7 @@ from laymap.storage import Source, Stamp, StrPath, open_consistent
 from laymap.storage.atomic import wait_for_writer
 from laymap.storage.cache import MIN_WORK_BYTES, CacheOption, absolute_option, derive
 from laymap.storage.joined import PINNED_FILES, JoinedFiles, Placement
+from laymap.storage.progress import report
 from laymap.storage.source import describe
 from laymap.storage.threads import map_overlapped
 
@@ -27,20 +26,6 @@ T = TypeVar("T")
 _INDEX_VERSION = 3
 _WORK_PER_SHARD = 1 << 15
 """Opening a file takes about as long as indexing this many bytes."""
-
-_progress: contextvars.ContextVar[Callable[[int, int], object] | None] = contextvars.ContextVar(
-    "progress", default=None
-)
-
-
-@contextlib.contextmanager
-def reporting(progress: Callable[[int, int], object]) -> Iterator[None]:
-    """Within the block, call `progress` with the shards indexed so far and the shards in all."""
-    token = _progress.set(progress)
-    try:
-        yield
-    finally:
-        _progress.reset(token)
 
 
 class Catalog:
@@ -133,7 +118,7 @@ class Catalog:
     def _build_index(self) -> Index:
         """A large shard has an entry of its own, so adding a shard reads no other again."""
         firsts = list(itertools.accumulate((len(files) for files, _ in self.shards), initial=0))
-        progress, done = _progress.get(), itertools.count(1)
+        done = itertools.count(1)
 
         def build(number: int) -> Index:
             self.joined.open(range(firsts[number], firsts[number + 1]))
@@ -146,8 +131,7 @@ class Catalog:
             shard, own = self.shards[number], functools.partial(build, number)
             work = self.container.indexing_bytes(shard)
             index = own() if work < MIN_WORK_BYTES else self._derived([shard], Index, own, work)
-            if progress:
-                progress(next(done), len(self.shards))
+            report("Indexing", next(done), len(self.shards), "shards")
             # Its arrays alone, since each mapping of an entry would hold a descriptor.
             return Index(**{name: _owned(getattr(index, name)) for name in Index.__annotations__})
 

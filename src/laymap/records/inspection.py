@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError, LimitError
+from laymap.storage.progress import report
 
 if TYPE_CHECKING:
     from laymap.records.recordset import RecordSet
@@ -48,6 +49,7 @@ def unreadable_records(
     """Read every record, in runs, and give the error of each one that fails."""
     failures = 0
     for run in runs:
+        report("Checking", int(run[0]), len(records), "records")
         try:
             records.batch(run)
         except (FormatError, LimitError):

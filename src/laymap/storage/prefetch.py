@@ -1,6 +1,7 @@
 """Prefetching whole files and views: `laymap.prefetch`, and what scans and checks use."""
 
 import contextlib
+import functools
 import itertools
 import math
 import mmap
@@ -16,6 +17,7 @@ from laymap.storage import joined, pagecache, threads
 from laymap.storage.mapping import Bytes, address_of, root_of
 from laymap.storage.memory import available_memory
 from laymap.storage.pagecache import Range
+from laymap.storage.progress import report
 from laymap.storage.source import Source, describe
 
 Ranges: TypeAlias = list[tuple[Source, list[Range]]]
@@ -70,7 +72,7 @@ def prefetch_if_cold(data: object) -> None:
     """Like `prefetch`, for a caller that is about to read it all: nearly free on warm data."""
     ranges = ranges_of(data)
     if size_of(ranges) >= _MIN_UNASKED_BYTES:
-        load(ranges, if_cold=True)
+        load(ranges, if_cold=True, progress=functools.partial(report, "Prefetching"))
 
 
 def prefetch_rows(array: NDArray[Any], ids: NDArray[np.integer[Any]], axis: int = 0) -> None:
@@ -113,6 +115,8 @@ def window(source: Source, offset: int) -> Bytes:
 def prefetch_window(source: Source, start: int, stop: int) -> int:
     """Fetch up to `WINDOW_BYTES` of a range if they are cold, and say where they end."""
     stop = min(start + WINDOW_BYTES, stop)
+    if source.size > WINDOW_BYTES:
+        report("Scanning", stop, source.size)
     if stop - start > pagecache.HINT_BYTES and (source.mapped or source.memory is None):
         load([(source, [(start, stop)])], if_cold=True, room=WINDOW_BYTES)
     return stop

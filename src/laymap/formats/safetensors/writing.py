@@ -24,6 +24,7 @@ from laymap.formats.safetensors.header import (
 from laymap.layout import Streamed, Writer, array_blocks, write
 from laymap.storage import StrPath, atomic_write
 from laymap.storage.prefetch import prefetch_if_cold
+from laymap.storage.progress import report
 
 
 def save(
@@ -60,6 +61,7 @@ def save(
         for tensor in header.tensors:
             writer.label = f"tensors[{tensor.name}]"
             writer.put_array(values[tensor.name], view_dtype(tensor.code))
+            report("Converting", tensor.end, header.tensors[-1].end)
 
 
 def reserve(

@@ -13,6 +13,7 @@ from laymap.layout.reading import Reader
 from laymap.layout.strings import decode, encode
 from laymap.layout.writing import Writer
 from laymap.storage import Source
+from laymap.storage.progress import report
 
 T = TypeVar("T")
 
@@ -55,6 +56,8 @@ def text_blocks(
     while start < stop:
         end = _line_end(source, start + (size or BLOCK_BYTES), stop)
         yield start, source.read(start, end - start)
+        if end - start >= BLOCK_BYTES:
+            report("Parsing", end, stop)
         start = end
 
 

@@ -1,0 +1,111 @@
+"""`info`, `get` and `diff`, and what a terminal shows meanwhile."""
+
+import json
+import os
+import subprocess
+import sys
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from laymap.formats import safetensors
+from tests.conformance.catalogue import SAMPLES
+from tests.formats.recordio.files import write
+from tests.support import peer
+
+
+@pytest.fixture
+def model(tmp_path):
+    arrays = {
+        f"encoder.layers.{n}.{'x' * 70}.weight": np.ones((2, 3), np.float32) for n in range(40)
+    }
+    arrays |= {"head.bias": np.arange(4).astype(ml_dtypes.bfloat16), "steps": np.int64([2**60])}
+    safetensors.save(tmp_path / "model.safetensors", arrays, {"note": "word " * 200})
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize("name", [*(n for n in SAMPLES if SAMPLES[n].detected), "en-us", "large"])
+def test_info_fits_a_screen(name, model, tmp_path, command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    (folder := tmp_path / "sample").mkdir()
+    if name == "en-us":
+        model = peer("pocketsphinx").get_model_path("en-us/en-us")
+    lines = command("info", SAMPLES[name].build(folder, "<") if name in SAMPLES else model)[
+        1
+    ].splitlines()
+    assert 3 < len(lines) <= 35 and max(map(len, lines)) <= 80
+
+
+def test_info_groups_arrays_and_gives_the_byte_map_on_request(model, command):
+    assert "40       240  F32" in command("info", model)[1]
+    assert command("info", model, "--byte-map")[1].count(".weight") == 40
+
+
+def test_a_shell_may_expand_the_glob(tmp_path, command):
+    paths = [write(tmp_path / f"{name}.rec", [b"x"]) for name in "ab"]
+    assert json.loads(command("info", *paths, "--json")[1])["records"] == 2
+    assert command("check", *paths)[0] == 0
+
+
+def test_get_an_array_a_field_or_a_record(model, tmp_path, command):
+    assert command("get", model, "head.bias[1:3]")[1] == "bfloat16 (2,)\n[1 2]\n"
+    assert command("get", model, "head.bias", tmp_path / "bias.npy")[0] == 0
+    assert np.load(tmp_path / "bias.npy").tolist() == [0, 1, 2, 3]
+    assert command("get", model, "head.bias", tmp_path / "bias.npy")[0] == 2
+    sphinx = peer("pocketsphinx").get_model_path("en-us/en-us")
+    assert command("get", sphinx, "mdef.n_sen", "--json")[1] == "5126\n"
+    for name in ("nothing", "save", "_parts", "mdef.__class__", "means[9]"):
+        assert command("get", sphinx, name)[0] == 2
+    records = write(tmp_path / "a.rec", [b"one", b"two"], ["a", "b"])
+    assert command("get", records, "1")[1] == command("get", records, "b", "--key")[1] == "two"
+    assert command("get", records, "2")[0] == 2
+
+
+def test_diff_says_which_arrays_differ_and_by_how_much(model, tmp_path, command):
+    arrays = dict(safetensors.open(model))
+    first, second, third, *_ = (name for name in arrays if name.startswith("encoder"))
+    safetensors.save(tmp_path / "same", arrays)
+    assert command("diff", model, tmp_path / "same")[:2] == (0, "all 42 arrays are the same\n")
+    arrays |= {first: arrays[first] + np.float32([0, 0, 0.5]), second: arrays[second].T}
+    arrays |= {third: arrays[third].astype(np.float16), "steps": np.int64([2**60 + 1])}
+    del arrays["head.bias"]
+    safetensors.save(tmp_path / "other", arrays)
+    code, out, _ = command("diff", model, tmp_path / "other", "--json")
+    assert code == 1
+    assert {row["name"]: tuple(row.values())[1:3] for row in json.loads(out)["differences"]} == {
+        first: ("values, of 6", 2),
+        second: ("shape (2, 3), then (3, 2)", None),
+        third: ("type float32, then float16", 0),
+        "steps": ("values, of 1", 1),
+        "head.bias": ("only in the first", None),
+    }
+    assert 0.5 in [row["largest"] for row in json.loads(out)["differences"]]
+
+
+def test_version(command):
+    assert command("--version")[:2] == (0, "laymap 0.1.0\n")
+
+
+def in_terminal(*arguments):
+    pty = pytest.importorskip("pty")
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "laymap", *map(str, arguments)]
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment):
+        os.close(theirs)
+        shown = b""
+        try:
+            while block := os.read(ours, 1 << 16):
+                shown += block
+        except OSError:  # Linux's way of saying that the other side closed.
+            pass
+    os.close(ours)
+    return shown
+
+
+def test_a_terminal_gets_a_percentage_a_rate_and_no_control_characters(model, tmp_path):
+    shown = in_terminal("prefetch", model)
+    assert b"100%" in shown and b"iB/s" in shown
+    shown = in_terminal("get", write(tmp_path / "a.rec", [b"\x1b]0;title\x07"]), 0)
+    assert rb"\x1b]0;title" in shown and b"\x1b]0;" not in shown
