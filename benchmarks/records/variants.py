@@ -55,7 +55,8 @@ def own_frames(folder, count=2_000_000):
     time.sleep(0.1)
     (first, peak), (again, _) = (in_fresh_process(OWN_FRAMES, folder / "frames") for _ in range(2))
     size = (folder / "frames").stat().st_size
-    note = f"{peak / 1e6:.0f} MB at most, with the file's {size / 1e6:.0f} MB of pages; {again * 1e3:.1f} ms again"
+    note = f"{peak / 1e6:.0f} MB at most, with the file's {size / 1e6:.0f} MB of pages"
+    note += f"; {again * 1e3:.1f} ms again"
     return Row(f"`open_records` of {count:,} frames of your own", seconds=first, note=note)
 
 

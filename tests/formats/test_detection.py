@@ -91,7 +91,8 @@ def test_an_entry_point_reaches_the_command_line(tmp_path):
         "[laymap.formats]\nown = own:FORMAT\n"
     )
     (tmp_path / "own.py").write_text(
-        "import laymap\nFORMAT = laymap.Format('own', 'laymap.formats.recordio:open', suffixes=('.own',))"
+        "import laymap\n"
+        "FORMAT = laymap.Format('own', 'laymap.formats.recordio:open', suffixes=('.own',))"
     )
     (tmp_path / "a.own").touch()
     done = subprocess.run(

@@ -116,7 +116,7 @@ def test_a_wav_file_of_the_standard_library(wav):
         (
             20,
             b"\2",
-            r"chunks\[0\].body.encoding at byte 20: expected one of 1 \(PCM\), 3 \(FLOAT\), found 2",
+            r"chunks\[0\].body.encoding at byte 20: expected one of 1 \(PCM\), 3.*found 2",
         ),
         (
             32,
@@ -270,7 +270,8 @@ def test_a_table_is_lazy_and_one_row_of_the_byte_map(count):
     ],
 )
 def test_logic_and_bits_are_right_or_fail_at_import(condition, right):
-    source = f"@layout\nclass Own: flags: int = given(); v: int = given(); x: int = when({condition}, raw(0))"
+    source = "@layout\nclass Own: flags: int = given(); v: int = given(); "
+    source += f"x: int = when({condition}, raw(0))"
     names = {"layout": layout, "given": given, "when": when, "raw": raw}
     if right is None:
         pytest.raises(TypeError, exec, source, names).match("ambiguous")

@@ -234,6 +234,7 @@ def test_more_shards_than_descriptors(tmp_path, mmap):
 import resource, laymap
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 records = laymap.open({str(tmp_path)!r}, mmap={mmap})
-assert records.mapped == {mmap} and list(map(bytes, records.batch(range(299, -1, -1)))) == {payloads[::-1]}
+assert records.mapped == {mmap}
+assert list(map(bytes, records.batch(range(299, -1, -1)))) == {payloads[::-1]}
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -19,6 +19,7 @@ from laymap.cli.options import (
     target_of,
 )
 from laymap.formats import safetensors
+from laymap.storage.prefetch import prefetch_if_cold
 
 _WRITERS_OF_SUFFIX = {
     ".ini": ("nntrainer",),
@@ -76,6 +77,7 @@ def convert(
             orientation=orientation,
             sum_duplicates=sum_duplicates or None,
         )
+        prefetch_if_cold(opened)
         write(target, **chosen)
     (print_json if as_json else print_facts)({"read": source, "written": str(target)})
 

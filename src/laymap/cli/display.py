@@ -104,7 +104,7 @@ def print_table(
 ) -> None:
     """Print rows under their keys, numbers to the right.
 
-    With `most_rows`, the table is cut to that and to the terminal's width. Otherwise no cell is cut.
+    With `most_rows`, the table is cut to that and to the terminal's width; else no cell is cut.
     """
     print("\n" * blank_line + printable(title))
     shown = rows[: most_rows or _MAX_TABLE_ROWS]

@@ -191,6 +191,8 @@ class Framing:
                 own = [step] if step.partition(" ")[0] in needed else []
             elif per_column:
                 own = [f"{v} = buffer[{v!r}]({step.start})" for v in step.names if v in needed]
+            elif needed.isdisjoint(step.names):
+                own = []
             else:
                 names[f"unpack{number}"] = step.codec().unpack_from
                 own = [f"{', '.join(step.names)}, = unpack{number}(buffer, {step.start})"]

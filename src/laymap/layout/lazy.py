@@ -44,7 +44,7 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
     def __getitem__(self, index: Any) -> NDArray[Any]:
         first, *others = (index or (...,)) if isinstance(index, tuple) else (index,)
         if first is ... or first is None:
-            return self[:][index]
+            return cast(NDArray[Any], self[:][index])
         ids = checked_ids(first, len(self))
         rows = self._decode(ids.reshape(-1))
         if not others:
