@@ -1,0 +1,155 @@
+"""`tf.train.Example` and `SequenceExample`, decoded in place: bytes and floats stay views."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from laymap.errors import FormatError
+from laymap.layout import wire
+from laymap.layout.wire import Buffer, Span
+from laymap.storage import Bytes
+
+Feature: TypeAlias = NDArray[np.int64] | NDArray[np.float32] | list[Bytes]
+Example: TypeAlias = dict[str, Any]
+"""Each name's `Feature`, or for a SequenceExample's feature list a list of them."""
+
+_FEATURES, _FEATURE_LISTS = wire.tag(1), wire.tag(2)
+_NAME, _VALUE = wire.tag(1), wire.tag(2)
+_BYTES, _FLOATS, _INTEGERS = _KINDS = wire.tag(1), wire.tag(2), wire.tag(3)
+_ITEM = wire.tag(1)
+"""The only field of Features, FeatureLists, FeatureList and the three kinds of list."""
+
+_FLOAT32 = np.dtype("<f4")
+_LENGTH = rb"[\x80-\xff]{0,4}+[\0-\x7f]"
+_match_head = re.compile(
+    rb"\n%b\n%b[^\x12]*+\x12%b[\n\x12\x1a](?:\0|%b\n%b)" % ((_LENGTH,) * 5)
+).match
+"""What may be all of a map entry before its values: the tags and lengths, around the name."""
+
+
+def parse_example(payload: Bytes, wanted: frozenset[str] | None) -> Example:
+    """Decode the features of a record that are `wanted`, or all.
+
+    Raises:
+        FormatError: The record is neither an Example nor a SequenceExample.
+    """
+    example = _parse_usual(payload, wanted)
+    return _parse_any(payload, wanted) if example is None else example
+
+
+def _parse_usual(payload: Bytes, wanted: frozenset[str] | None) -> Example | None:
+    """An Example as writers lay it out, with one run of values in each feature; or else None.
+
+    The same heads recur in record after record, so each is parsed once and then looked up.
+    """
+    buffer, example = payload.data, {}
+    stop = len(buffer)
+    try:
+        length, at = wire.varint(buffer, 1)
+    except (IndexError, FormatError):
+        return None
+    if buffer[0] != _FEATURES or at + length != stop:
+        return None
+    while at < stop:
+        match = _match_head(buffer, at)
+        if match is None or (head := _parse_head(match[0])) is None:
+            return None
+        name, kind, size, entry_size = head
+        if (end := at + entry_size) > stop:
+            return None
+        if wanted is None or name in wanted:
+            value: Feature
+            if size is None:
+                entry = wire.message(buffer, [(wire.varint(buffer, at + 1)[1], end)])
+                value = _feature(payload, entry[_VALUE])
+            elif kind == _BYTES:
+                value = [payload[end - size : end]]
+            elif kind == _FLOATS:
+                value = np.ndarray(size >> 2, _FLOAT32, payload, end - size)
+            elif size == 1 and buffer[end - 1] < 128:
+                value = payload[end - 1 : end].astype(np.int64)
+            else:
+                value = wire.varints(buffer[end - size : end].tobytes())
+            example[name] = value
+        at = end
+    return example
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _parse_head(head: bytes) -> tuple[str, int, int | None, int] | None:
+    """An entry's name, its kind, the size of its values if they are one run, and its own size."""
+    size, at = wire.varint(head, 1)
+    end = at + size
+    size, at = wire.varint(head, at + 1)
+    name_end = head.index(_VALUE, at)
+    name = wire.text(head, [(at, name_end)])
+    value_size, kind_at = wire.varint(head, name_end + 1)
+    if at + size != name_end or kind_at + value_size != end:
+        return None
+    kind = head[kind_at]
+    size, at = wire.varint(head, kind_at + 1)
+    if at + size == end and at < len(head):
+        size, at = wire.varint(head, at + 1)
+        if at + size == end and not (kind == _FLOATS and size % _FLOAT32.itemsize):
+            return name, kind, size, end
+    return name, kind, None, end
+
+
+def _parse_any(payload: Bytes, wanted: frozenset[str] | None) -> Example:
+    buffer = payload.data
+    fields = wire.message(buffer, [(0, len(buffer))])
+    if others := fields.keys() - {_FEATURES, _FEATURE_LISTS}:
+        raise FormatError(
+            expected="an Example or a SequenceExample",
+            found=f"a message with field {min(others) >> 3}",
+            hint="tfrecord.open gives the bytes of any record",
+        )
+    example: Example = {
+        name: _feature(payload, spans) for name, spans in _map(buffer, fields[_FEATURES], wanted)
+    }
+    lists = {
+        name: [_feature(payload, [step]) for step in wire.message(buffer, spans)[_ITEM]]
+        for name, spans in _map(buffer, fields[_FEATURE_LISTS], wanted)
+    }
+    if both := example.keys() & lists.keys():
+        raise FormatError(
+            f"{min(both)!r} names both a context feature and a feature list",
+            hint="leave it out of features=, or parse the bytes that tfrecord.open gives",
+        )
+    return example | lists
+
+
+def _map(
+    buffer: Buffer, spans: list[Span], wanted: frozenset[str] | None
+) -> Iterator[tuple[str, list[Span]]]:
+    for span in wire.message(buffer, spans)[_ITEM]:
+        entry = wire.message(buffer, [span])
+        name = wire.text(buffer, entry[_NAME])
+        if wanted is None or name in wanted:
+            yield name, entry[_VALUE]
+
+
+def _feature(payload: Bytes, spans: list[Span]) -> Feature:
+    buffer = payload.data
+    fields = wire.message(buffer, spans)
+    if len(fields) == 1:
+        [(kind, lists)] = fields.items()
+    else:  # The kinds are a `oneof`: each discards what others came before it.
+        _, (before, _), (_, kind) = sorted((fields[kind][-1:], kind) for kind in _KINDS)
+        lists = [span for span in fields[kind] if [span] > before]
+    if kind not in _KINDS or not lists:
+        return []
+    values = wire.message(buffer, lists)
+    if kind == _BYTES:
+        return [payload[start:stop] for start, stop in values[_ITEM]]
+    if kind == _INTEGERS:
+        return wire.varints(wire.joined(buffer, wire.runs(values, 1, wire.VARINT)))
+    runs = wire.runs(values, 1, wire.FIXED32)
+    if any((stop - start) % _FLOAT32.itemsize for start, stop in runs):
+        raise FormatError("a list of floats ends inside a value", offset=runs[0][0])
+    pieces = [payload[start:stop] for start, stop in runs] or [payload[:0]]
+    return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces)).view(_FLOAT32)
