@@ -113,7 +113,7 @@ class TestCollate:
             ours.collate([{"a": 1}, {"a": 1, "extra": 2}])
 
     def test_samples_that_are_stacked_already_are_copied(self, ours):
-        rows = np.ones((2, 3), np.float32)
+        rows = np.ones((2, 3), np.uint8)
         assert ours.collate(rows).add_(1).tolist() == (rows + 1).tolist() == [[2] * 3] * 2
 
     def test_a_batch_owns_its_memory_in_native_order(self, ours):

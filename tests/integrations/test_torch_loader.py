@@ -254,6 +254,10 @@ class TestErrors:
         with pytest.raises(ZeroDivisionError, match=r"in transforming record 1 \(key 'utt5'\)"):
             list(ours.Loader(subset, 3, transform=lambda row: transform(row[0]), **where))
 
+    def test_a_dataset_without_keys_by_position_gives_the_position_alone(self, ours):
+        with pytest.raises(ZeroDivisionError, match=r"in transforming record 1$"):
+            list(ours.Loader({0: 3, 1: 4}, 2, transform=failing([4])))
+
     def test_stop_iteration_in_a_transform_does_not_end_the_epoch(self, ours):
         with pytest.raises(RuntimeError, match="StopIteration"):
             list(ours.Loader(range(4), 2, transform=lambda _: next(iter(()))))

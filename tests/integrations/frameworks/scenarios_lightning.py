@@ -13,6 +13,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from laymap import BucketSampler, Sampler
 from laymap.integrations.torch import Loader
 from tests.integrations.frameworks.ranks import (
+    BATCH_SIZE,
     COUNT,
     MADE_BEFORE_THE_RANKS,
     STEPS,
@@ -106,7 +107,10 @@ EVERY_STEP, EPOCH_END = {"every_n_train_steps": 1}, {"save_on_train_epoch_end": 
 
 
 @pytest.mark.parametrize("limit", [None, 3])
-@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_threads": 2}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}, {"num_threads": 2}],
+)
 def test_fit(limit, options):
     assert fit(loader(**options), limit_train_batches=limit).trained == exact(EPOCHS, limit)
 
@@ -130,6 +134,20 @@ def test_resume_at_a_last_step_or_an_epochs_end(folder, saving, workers):
     steps = STEPS, 2 * STEPS
     runs = resumed(folder, lambda: loader(num_workers=workers), steps, saving)
     assert runs == [exact(EPOCHS)[step:] for step in steps]
+
+
+def test_resume_under_max_steps_is_exact_or_warns(folder):
+    options = {"max_steps": 12, "max_epochs": -1}
+    runs = resumed(folder / "steps", loader, [STEPS], EVERY_STEP, **options)
+    assert runs == [exact(EPOCHS)[STEPS:12]]
+    with pytest.warns(UserWarning, match="leaves epoch 1 unfinished"):
+        resumed(folder / "epochs", loader, [STEPS], EPOCH_END, **options)
+
+
+def test_a_resume_that_lightning_miscounts_warns(folder):
+    fit(loader(), checkpoints=saver(folder, **EVERY_STEP))
+    with pytest.warns(UserWarning, match="leaves epoch 0 unfinished"):
+        fit(loader(2 * BATCH_SIZE), ckpt_path=folder / "2.ckpt")
 
 
 def test_resume_with_buckets_and_a_random_transform(folder):
@@ -248,7 +266,7 @@ def test_torchdata_with_workers_warns_of_the_epoch_that_it_skips(folder):
 
 def test_a_shorter_cycled_loader_is_refused_on_resuming(folder):
     def make():
-        return [loader(), Loader(range(16), 8 // WORLD_SIZE)]
+        return [loader(), Loader(range(16), BATCH_SIZE)]
 
     with pytest.raises(ValueError, match="shorter loader"):
         resumed(folder, make, [4], EVERY_STEP)

@@ -121,9 +121,8 @@ class _Field(NamedTuple):
 
 def _collate(samples: Sequence[Any], field: _Field) -> Any:
     first = samples[0]
-    stacked = isinstance(samples, np.ndarray) and samples.dtype.kind in "biufc"
-    if stacked and not (field.ragged or _is_bytes(first)):
-        return as_tensor(np.array(samples))
+    if isinstance(samples, np.ndarray) and samples.dtype.kind in "biufc" and not field.ragged:
+        return as_tensor(np.array(samples))  # The dataset has stacked them, so they are not bytes.
     kinds = set(map(type, samples))
     if isinstance(first, bytes | bytearray | memoryview):
         return _pack([np.frombuffer(sample, np.uint8) for sample in samples])
@@ -145,7 +144,8 @@ def _collate(samples: Sequence[Any], field: _Field) -> Any:
 
 
 def _collate_arrays(arrays: Sequence[NDArray[Any]], field: _Field) -> torch.Tensor | Packed:
-    if _is_bytes(arrays[0]) or _needs_packing(arrays, field):
+    is_bytes = arrays[0].dtype == np.uint8 and arrays[0].ndim == 1
+    if is_bytes or _needs_packing(arrays, field):
         return _pack(arrays)
     large_in_worker = arrays[0].nbytes >= _LARGE_BYTES and get_worker_info() is not None
     if large_in_worker and all(array.flags.writeable for array in arrays):
@@ -182,10 +182,6 @@ def _collate_ragged_lists(samples: Sequence[list[Any]], field: _Field) -> Packed
     if isinstance(items[0], numbers.Number):
         return Packed(_collate(items, field), _offsets(samples))
     return [_collate(sample, field) if sample else [] for sample in samples]
-
-
-def _is_bytes(array: NDArray[Any]) -> bool:
-    return array.dtype == np.uint8 and array.ndim == 1
 
 
 def _needs_packing(items: Sequence[Any], field: _Field) -> bool:

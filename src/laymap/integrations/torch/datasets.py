@@ -1,5 +1,6 @@
 """What a dataset offers beyond a length and items, found by duck typing and through wrappers."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -58,9 +59,9 @@ def describe(dataset: Any, position: int) -> str:
 
 
 def _key(dataset: Any, position: int) -> object:
-    keys = getattr(dataset, "keys", None)
-    if keys is not None and hasattr(keys, "__getitem__"):
-        key = keys[position]
+    # Other datasets mean other things by `keys`, which must not hide the error being reported.
+    with contextlib.suppress(AttributeError, LookupError, TypeError):
+        key = dataset.keys[position]
         return key.item() if isinstance(key, np.generic) else key
     for part, within in _route(dataset, np.array([position])):
         return _key(part, int(within[0]))
