@@ -11,6 +11,7 @@ import torch.distributed as distributed
 
 from laymap import Sampler
 from laymap.integrations.torch import Loader
+from laymap.integrations.torch.process_group import pause_before_fork
 
 RANK, WORLD_SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 COUNT = 37
@@ -63,6 +64,7 @@ def barrier():
 def process_group():
     if WORLD_SIZE > 1:
         distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
+        os.register_at_fork(before=pause_before_fork)  # For the workers of torch's own loaders.
     yield
     barrier()
 

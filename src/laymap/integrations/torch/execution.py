@@ -10,6 +10,7 @@ from typing import Any
 import attrs
 from torch.utils.data import DataLoader, Dataset
 
+from laymap.integrations.torch.process_group import pause_before_fork
 from laymap.integrations.torch.reading import BatchReader, Result
 from laymap.integrations.torch.tasks import Task
 
@@ -37,6 +38,8 @@ class Executor:
 
     def results(self, tasks: Iterator[Task]) -> Iterator[Result]:
         """Each task's result, in order. A task that raises does not end the iteration."""
+        if self._loader.num_workers:
+            pause_before_fork()
         threads = self._num_threads
         self._feed.items = _in_threads(self._reader.run, tasks, threads) if threads else tasks
         return iter(self._loader)

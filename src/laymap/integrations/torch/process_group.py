@@ -3,11 +3,14 @@
 import collections
 import json
 import os
+import time
 
 import torch.distributed as distributed
 
 from laymap.sampling import BaseSampler
 from laymap.sampling.split import Ranks
+
+_PAUSE_SECONDS = 0.02
 
 _orders_by_shape: dict[str, dict[str, int]] = collections.defaultdict(dict)
 """Numbers the different orders that this process has had, for each kind and size of sampler."""
@@ -18,6 +21,16 @@ def group_ranks() -> Ranks | None:
     if distributed.is_available() and distributed.is_initialized():
         return Ranks(distributed.get_rank(), distributed.get_world_size())
     return None
+
+
+def pause_before_fork() -> None:
+    """Let the group's native threads finish with the last collective.
+
+    They enter Python to release its tensors. A child that CPython 3.11 forks at that instant
+    inherits the lock on the list of threads, and hangs before it runs any code.
+    """
+    if group_ranks():
+        time.sleep(_PAUSE_SECONDS)
 
 
 def register_order(sampler: BaseSampler) -> tuple[str, str]:
