@@ -123,7 +123,11 @@ class Entry(NamedTuple):
 
     def verify(self) -> None:
         """Raise a `FormatError` unless an array of this shape lies inside the file."""
-        shape, strides, packing = self.shape, self.strides, self.packing
+        _, file, offset, dtype, shape, strides, packing, decode, _, _ = self
+        if strides is packing is decode is None and len(shape) <= MAX_DIMENSIONS:
+            fits = 0 <= offset <= file.size - math.prod(shape) * dtype.itemsize
+            if fits and min(shape, default=1) > 0 and dtype.itemsize and not dtype.hasobject:
+                return  # Nearly every entry; the rest of this is for the others, and for errors.
         if len(shape) > MAX_DIMENSIONS or min((*shape, *(strides or ()), self.offset)) < 0:
             expected = (
                 f"at most {MAX_DIMENSIONS} dimensions, and no negative size, stride or offset"

@@ -145,6 +145,11 @@ class Container(abc.ABC, Generic[Item]):
         """False if items are the payloads themselves, which spares a call for each."""
         return type(self).decode is not Container.decode
 
+    @property
+    def gives_views(self) -> bool:
+        """Whether items take so little time and memory that many batches are best read at once."""
+        return not self.decodes
+
     def frame_reader(self, file: Source) -> FrameReader | None:
         """The reader of one file, for a container whose `entries` give no sizes."""
         return None

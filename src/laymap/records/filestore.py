@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from laymap.errors import FormatError
+from laymap.errors import FormatError, LimitError
 from laymap.layout import Extent, line_number
 from laymap.records.catalog import Catalog
 from laymap.records.copying import slices
@@ -44,7 +44,7 @@ class FileStore(Store[Item]):
         self._on_demand, self._ahead = Prefetcher(catalog.joined), Prefetcher(catalog.joined)
         self.is_warm = self._on_demand.is_warm  # type: ignore[method-assign]
         self.ragged = container.ragged or self._is_plain or container.gives_bytes
-        self.gives_views = not container.decodes
+        self.gives_views = container.gives_views
         more = f" and {len(self.files) - 1:,} more" if len(self.files) > 1 else ""
         self.title = f"{os.path.basename(self.files[0].path)!r}{more}"
 
@@ -59,6 +59,10 @@ class FileStore(Store[Item]):
                 payloads = self._container.decode_batch(payloads, *columns)
             except FormatError as error:
                 raise self.located(error, int(rows[0])) from None  # The set finds the right row.
+            except LimitError:
+                for row in rows.tolist():
+                    self.single_reader(range(self.count))[1](row)  # Raises, with the place.
+                raise
         return payloads if labels is None else list(zip(payloads, labels, strict=True))
 
     def single_reader(self, selection: Selection) -> tuple[Sequence[int], Callable[[int], Any]]:
@@ -79,6 +83,8 @@ class FileStore(Store[Item]):
                 decoded = decode(payload, *values[first : first + own]) if own else decode(payload)
             except FormatError as error:
                 raise self.located(error, row) from None
+            except LimitError as error:
+                raise LimitError(str(self.located(FormatError(str(error)), row))) from None
             return (decoded, values[first + own]) if has_classes else decoded
 
         return selection if isinstance(selection, range) else selection.data, item
