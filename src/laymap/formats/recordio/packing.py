@@ -17,32 +17,14 @@ from laymap.formats.recordio.records import Records
 from laymap.formats.recordio.reindex import Progress
 from laymap.formats.recordio.writer import Writer
 from laymap.layout import decode, encode, line_number, text_lines
+from laymap.records.extraction import Folder
+from laymap.records.image_files import IMAGE_SUFFIXES, image_suffix
 from laymap.storage import Source, StrPath
 from laymap.storage.atomic import write_new
 
 LIST_NAME = "labels.lst"
 
-_SIGNATURES = {
-    ".jpg": rb"\xff\xd8\xff",
-    ".png": rb"\x89PNG",
-    ".gif": rb"GIF8",
-    ".bmp": rb"BM....\0\0\0\0",
-    ".tif": rb"II\*\0|MM\0\*",
-    ".webp": rb"RIFF....WEBP",
-}
-_SUFFIXES = (
-    *_SIGNATURES,
-    ".jpeg",
-    ".jfif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".avif",
-    ".heic",
-    ".jp2",
-    ".jxl",
-)
-_MAX_NAME_CHARACTERS = 150
+_UNPLAIN = re.compile(r"[^A-Za-z0-9_-]")
 
 
 class Listed(NamedTuple):
@@ -132,7 +114,7 @@ def _in_folder(folder: str, classes: list[str], skipped: list[str]) -> Iterator[
         kind = os.path.relpath(place, folder).split(os.sep)[0]
         for name in sorted(names):
             path = os.path.join(place, name)
-            if name[0] == "." or not name.lower().endswith(_SUFFIXES):
+            if name[0] == "." or not name.lower().endswith(IMAGE_SUFFIXES):
                 skipped.append(path)
                 continue
             if kind not in classes[-1:]:
@@ -181,30 +163,18 @@ def extract(records: Records, folder: StrPath, *, progress: Progress | None = No
     """
     if not isinstance(records, Records):
         raise TypeError("extract takes what recordio.open returns")
-    os.makedirs(folder, exist_ok=True)
-    taken: set[str] = set()
-    lines = []
+    out, lines = Folder(folder, _UNPLAIN), []
     for position, (key, payload) in enumerate(zip(records.keys.tolist(), records, strict=True)):
-        # Quoting leaves no separator, drive or leading dot, so no key can leave the folder.
-        quoted = urllib.parse.quote(encode(str(key)), safe="")
-        stem = quoted.replace(".", "%2E").replace("~", "%7E")[:_MAX_NAME_CHARACTERS]
-        if stem.lower() in taken:
-            stem = f"{stem}~{position}"
-        taken.add(stem.lower())
-        suffix = ".bin"
         try:
             body, label, id, _ = unpack_image(payload)
+            suffix = image_suffix(body)
         except FormatError:
-            pass
-        else:
-            start = body[:12].tobytes()
-            for known, signature in _SIGNATURES.items():
-                if re.match(signature, start, re.DOTALL):
-                    suffix, payload = known, body
-                    is_id = isinstance(key, int) and 0 <= key < 1 << 64
-                    first = key if is_id else f"{id}:{quoted}"
-                    lines.append(f"{first}\t{_label_text(label)}\t{stem}{suffix}\n")
-        write_new(os.path.join(folder, stem + suffix), payload.data)
+            suffix = None
+        name = out.write([str(key)], suffix or ".bin", (body if suffix else payload).data)
+        if suffix:
+            is_id = isinstance(key, int) and 0 <= key < 1 << 64
+            first = key if is_id else f"{id}:{urllib.parse.quote(encode(str(key)), safe='')}"
+            lines.append(f"{first}\t{_label_text(label)}\t{name}\n")
         if progress:
             progress(position + 1, len(records))
     if lines:
