@@ -2,6 +2,7 @@
 
 import array
 import stat
+import struct
 import zlib
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,6 +27,7 @@ from laymap.errors import FormatError, TruncatedError, error_context
 from laymap.layout import Framing, dtype_of, resolve_at
 from laymap.layout import decode as decode_text
 from laymap.storage import Bytes, Source
+from laymap.storage.prefetch import WINDOW_BYTES, prefetch_window
 
 Numbers: TypeAlias = NDArray[np.int64]
 
@@ -37,6 +39,7 @@ _ZIP64_TAG, _UNICODE_PATH_TAG = 0x0001, 0x7075
 _UNIX = 3
 
 _LOCAL = Framing(LocalHeader)
+_MAX_LOCAL_BYTES = _LOCAL.head.itemsize + 2 * 0xFFFF
 _local_values = _LOCAL.values("valid", "end")
 
 
@@ -51,7 +54,7 @@ class Members(NamedTuple):
     header_offsets: Numbers
     """Where each local header starts; see `data_offset`."""
     stops: Numbers
-    """Where the next structure starts. A member's header and data lie before it."""
+    """A bound on where each member's data ends, as a rule the start of the next structure."""
     are_links: NDArray[np.bool_]
     """Symbolic links, whose content is their target's name."""
 
@@ -67,8 +70,10 @@ def members(file: Source, encoding: str | None = None) -> Members:
     Raises:
         FormatError: The directory is damaged, or a member is encrypted or of an unknown method.
     """
-    with error_context(path=file.path):
+    with error_context(path=file.path, field="the directory"):
         start, end = _find_directory(file)
+        for offset in range(start, start + end.directory_size, WINDOW_BYTES):
+            prefetch_window(file, offset, start + end.directory_size)
         directory = file.slice(start, end.directory_size)
         entries = _entry_offsets(file, start, directory, end.count)
         names = _names(directory, entries, encoding)
@@ -79,6 +84,7 @@ def members(file: Source, encoding: str | None = None) -> Members:
         offsets = _true_offsets(file, offsets, start - end.directory_offset)
         ordered = np.sort(np.append(offsets, start))
         stops = ordered.take(ordered.searchsorted(offsets, "right"), mode="clip")
+        stops = np.minimum(stops, offsets + stored_sizes + _MAX_LOCAL_BYTES)
         are_files = [not name.endswith("/") for name in names]
         is_readable = (methods[:, None] == READABLE_METHODS).any(axis=1)
         misplaced = (offsets < 0) | (offsets >= start) | (stored_sizes > stops - offsets)
@@ -103,6 +109,25 @@ def data_offset(file: Source, header_offset: int) -> int:
         if valid and header_offset + size <= file.size:
             return header_offset + int(size)
     return resolve_at(LocalHeader, file, header_offset)[1]
+
+
+def content(record: Bytes, size: int, stored_size: int, method: int, crc: int | None) -> Bytes:
+    """Like `decode`, for the bytes from a member's `header_offsets` to its `stops`."""
+    try:
+        valid, start = _local_values(record, 0)
+    except struct.error:
+        valid = False
+    if not valid:
+        raise FormatError(expected="a member's local header", found=record[:4].tobytes())
+    return decode(record[start : start + stored_size], method, size, crc)
+
+
+def is_archive(file: Source) -> bool:
+    """Whether a file starts like a zip file, or has an end record as one after other bytes has."""
+    reach = _END_BYTES + _MAX_COMMENT_BYTES
+    return file.read(0, len(LOCAL_MAGIC)) == LOCAL_MAGIC or END_MAGIC in file.read(
+        max(file.size - reach, 0), reach
+    )
 
 
 def _refusal(is_encrypted: bool, method: int) -> FormatError:
