@@ -20,12 +20,12 @@ SEEKING = "os.pread at known offsets, and json.loads"
 
 REOPENING = """
 import json, sys
+import laymap
 from benchmarks.harness import status_bytes
-from laymap.formats import jsonl
 
-jsonl.open(sys.argv[1])
+laymap.open(sys.argv[1])
 before = status_bytes()
-lines = jsonl.open(sys.argv[2])
+records = laymap.open(sys.argv[2])
 print(json.dumps(status_bytes() - before))
 """
 

@@ -6,6 +6,7 @@ import time
 import numpy as np
 
 from benchmarks.harness import OURS, in_fresh_process, interleave
+from benchmarks.json_lines import REOPENING
 from laymap.formats import kaldi
 
 MATRICES = 10_000
@@ -17,17 +18,6 @@ DRAWS = 5_000
 ROUNDS = 5
 
 PEER = "kaldi-native-io"
-
-REOPENING = """
-import json, sys
-from benchmarks.harness import status_bytes
-from laymap.formats import kaldi
-
-kaldi.open(sys.argv[1])
-before = status_bytes()
-table = kaldi.open(sys.argv[2])
-print(json.dumps(status_bytes() - before))
-"""
 
 
 def run(scratch):
