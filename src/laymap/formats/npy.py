@@ -8,7 +8,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from laymap.arrays import ArrayContainer, ArrayMap, Companions, Contents, Entry, Region, open_arrays
 from laymap.arrays.entries import MAX_DIMENSIONS
 from laymap.arrays.zipped import Member, Zipped
-from laymap.errors import FormatError, TruncatedError, error_context
+from laymap.errors import FormatError, TruncatedError
 from laymap.storage import Source, StrPath
 
 __all__ = ["open"]
@@ -33,6 +33,9 @@ _USUAL_TEXT = re.compile(
 )
 """What numpy writes for an array of numbers. It matches several times faster than it evaluates."""
 
+_Fields: TypeAlias = tuple[np.dtype[Any], bool, tuple[int, ...]]
+"""A header's descr, fortran_order and shape."""
+
 
 class Header(NamedTuple):
     """What precedes an array's elements, in `size` bytes."""
@@ -43,7 +46,7 @@ class Header(NamedTuple):
     strides: tuple[int, ...] | None
 
 
-def _read_header(head: Callable[[int], bytes]) -> Header:
+def _read_header(head: Callable[[int], bytes], evaluate: Callable[[str], _Fields]) -> Header:
     """`head(n)` gives up to the first n bytes."""
     data = head(_USUAL_HEADER_BYTES)
     if not _MAGIC.startswith(data[:6]):
@@ -57,7 +60,7 @@ def _read_header(head: Callable[[int], bytes]) -> Header:
     if len(data) < size and len(data := head(size)) < size:
         raise TruncatedError("the header has no end", hint="is the file cut short?")
     try:
-        dtype, is_fortran, shape = _evaluate(data[start:size].decode(encoding))
+        dtype, is_fortran, shape = evaluate(data[start:size].decode(encoding))
     except (ValueError, TypeError, LookupError, SyntaxError, OverflowError) as error:
         raise FormatError(f"the header is invalid: {error}", found=data[start:size]) from None
     except (MemoryError, RecursionError):  # How Python's parser refuses deep nesting.
@@ -68,7 +71,7 @@ def _read_header(head: Callable[[int], bytes]) -> Header:
     return Header(size, dtype, shape, tuple(strides)[:-1])
 
 
-def _evaluate(text: str) -> tuple[np.dtype[Any], bool, tuple[int, ...]]:
+def _evaluate(text: str) -> _Fields:
     if usual := _USUAL_TEXT.fullmatch(text):
         dtype, is_fortran = np.dtype(usual[1]), usual[2] == "True"
         shape = tuple(map(int, usual[3].replace(",", " ").split()))
@@ -117,14 +120,18 @@ def _member_entry(zipped: Zipped, member: Member, header: Header) -> Entry:
 def _describe_npz(file: Source) -> Contents:
     zipped, entries, regions = Zipped(file), [], []
     names = [name for name in zipped.members if not name.startswith("__MACOSX/")]
+    evaluate = functools.cache(_evaluate)  # A model repeats a few shapes.
     for member in map(zipped.members.__getitem__, names):
-        with error_context(field=member.label, offset=member.start):
-            head = functools.partial(zipped.head, member)
+        head = functools.partial(zipped.head, member)
+        try:
             if member.name.endswith(".npy") or head(len(_MAGIC)) == _MAGIC:
-                header = _read_header(head)
+                header = _read_header(head, evaluate)
             else:  # numpy gives such a member's bytes too.
                 header = Header(0, np.dtype(np.uint8), (member.size,), None)
             entries.append(entry := _member_entry(zipped, member, header))
+        except FormatError as error:
+            error.field, error.offset = member.label, member.start
+            raise
         if entry.offset > member.start:
             regions.append(Region("header", file, member.start, header.size))
     return Contents(entries, {}, [*regions, *zipped.regions(set(names))], zipped.problems)
@@ -136,7 +143,7 @@ class NumpyContainer(ArrayContainer):
     def describe(self, file: Source, companions: Companions) -> Contents:
         if file.read(0, 2) == b"PK":
             return _describe_npz(file)
-        size, dtype, shape, strides = _read_header(functools.partial(file.read, 0))
+        size, dtype, shape, strides = _read_header(functools.partial(file.read, 0), _evaluate)
         if dtype.hasobject:
             _refuse_objects()
         entry = Entry("", file, size, dtype, shape, strides)

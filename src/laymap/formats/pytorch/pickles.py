@@ -82,12 +82,10 @@ def _text(data: bytes) -> str:
 
 
 # An opcode's argument: a number of this form, then, if there is a decoder, that many bytes.
-_U1, _U2, _U4, _U8, _I4, _F8 = map(struct.Struct, ("B", "<H", "<I", "<Q", "<i", ">d"))
+_U1, _U4, _U8, _I4, _F8 = map(struct.Struct, ("B", "<I", "<Q", "<i", ">d"))
 _ARGUMENTS: dict[bytes, tuple[struct.Struct, Callable[[bytes], Any] | None]] = {
-    **dict.fromkeys((pickle.BININT1, pickle.BINGET, pickle.BINPUT, pickle.PROTO), (_U1, None)),
+    **dict.fromkeys((pickle.BINGET, pickle.BINPUT, pickle.PROTO), (_U1, None)),
     **dict.fromkeys((pickle.LONG_BINGET, pickle.LONG_BINPUT), (_U4, None)),
-    pickle.BININT2: (_U2, None),
-    pickle.BININT: (_I4, None),
     pickle.BINFLOAT: (_F8, None),
     pickle.FRAME: (_U8, None),
     pickle.LONG1: (_U1, _long),
@@ -111,12 +109,11 @@ _LINES: dict[bytes, Callable[[bytes], Any]] = {
 }
 _LINE = re.compile(rb"[^\n]*+\n")
 _CONSTANTS = {
-    pickle.NONE: None,
-    pickle.NEWTRUE: True,
-    pickle.NEWFALSE: False,
-    pickle.EMPTY_TUPLE: (),
+    ord(pickle.NONE): None,
+    ord(pickle.NEWTRUE): True,
+    ord(pickle.NEWFALSE): False,
+    ord(pickle.EMPTY_TUPLE): (),
 }
-_TUPLES = {pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3}
 _PUTS = {pickle.PUT, pickle.BINPUT, pickle.LONG_BINPUT}
 _GETS = {pickle.GET, pickle.BINGET, pickle.LONG_BINGET}
 _OPCODES = [bytes([code]) for code in range(256)]
@@ -152,7 +149,7 @@ class _Machine:
     def run(self) -> Parsed:
         """Take the opcodes that each tensor repeats here, and leave the others to `step`."""
         data, at, stack, marks, memo = self.data, self.at, self.stack, self.marks, self.memo
-        push, read_u4 = stack.append, _U4.unpack_from
+        push, read_u4, size = stack.append, _U4.unpack_from, len(data)
         try:
             while True:
                 code = data[at]
@@ -176,6 +173,23 @@ class _Machine:
                 elif code == 0x4D:  # BININT2
                     push(data[at] | data[at + 1] << 8)
                     at += 2
+                elif 0x85 <= code <= 0x87 and (first := len(stack) + 0x84 - code) >= 0:  # TUPLEn
+                    stack[first:] = (tuple(stack[first:]),)
+                elif code in _CONSTANTS:
+                    push(_CONSTANTS[code])
+                elif code == 0x58 and (end := at + 4 + read_u4(data, at)[0]) < size:  # BINUNICODE
+                    push(str(data[at + 4 : end], "utf-8", "surrogatepass"))
+                    at = end
+                elif code == 0x51:  # BINPERSID
+                    push(self.persistent(stack.pop()))
+                elif code == 0x4A:  # BININT
+                    push(_I4.unpack_from(data, at)[0])
+                    at += 4
+                elif code == 0x71 and data[at] == len(memo):  # BINPUT
+                    memo.append(stack[-1])
+                    at += 1
+                elif code == 0x94:  # MEMOIZE
+                    memo.append(stack[-1])
                 elif code == 0x2E:  # STOP
                     return Parsed(stack.pop(), at)
                 else:
@@ -183,28 +197,18 @@ class _Machine:
                     self.step(_OPCODES[code])
                     at = self.at
         except IndexError:
-            if at + 1 >= len(data):
+            if at + 1 >= size:
                 raise EOFError from None
             raise
         finally:
             self.at = at - 1
 
     def step(self, opcode: bytes) -> None:
-        stack = self.stack
         if opcode in _ARGUMENTS:
             form, decode = _ARGUMENTS[opcode]
             (value,) = form.unpack_from(self.data, self.at)
             self.at += form.size
             self.use(opcode, value if decode is None else decode(self.take(value)))
-        elif opcode in _TUPLES:
-            first = range(len(stack))[-_TUPLES[opcode]]
-            stack[first:] = (tuple(stack[first:]),)
-        elif opcode in _CONSTANTS:
-            stack.append(_CONSTANTS[opcode])
-        elif opcode == pickle.BINPERSID:
-            stack.append(self.persistent(stack.pop()))
-        elif opcode == pickle.MEMOIZE:
-            self.memo.append(stack[-1])
         elif opcode in _LINES:
             self.use(opcode, _LINES[opcode](self.line()))
         else:
@@ -272,7 +276,7 @@ class _Machine:
             case pickle.DUP:
                 stack.append(stack[-1])
             case _:
-                raise ValueError(f"no checkpoint has the opcode {opcode!r}")
+                raise ValueError(f"the opcode {opcode!r} cannot stand here")
 
     def marked(self) -> list[Any]:
         first = self.marks.pop()
