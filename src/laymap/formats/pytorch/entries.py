@@ -11,6 +11,7 @@ from laymap.arrays import Entry, Packing, dtype_named
 from laymap.errors import FormatError
 from laymap.formats.pytorch.tensors import PACKED_FLOAT4, Tensor
 from laymap.storage import Bytes, Source
+from laymap.storage.source import span_of
 
 _FLOAT4 = Packing("F4", 2, 1, by_row=True)
 
@@ -36,22 +37,17 @@ def entry_of(name: str, tensor: Tensor, find: Callable[[str], Place]) -> Entry:
     storage, kind, offset, shape, steps, flags, quantisation = tensor
     place = find(storage.key)
     dtype = dtype_named("uint8" if kind == PACKED_FLOAT4 else kind, place.order)
-    item, stored_item = dtype.itemsize, dtype_named(storage.dtype).itemsize
+    item = dtype.itemsize
+    stored_item = item if kind == storage.dtype else dtype_named(storage.dtype).itemsize
     if storage.length * stored_item > place.size:
         expected = f"{storage.length * stored_item:,} bytes in the storage {storage.key!r}"
         raise FormatError(expected=expected, found=f"{place.size:,}")
-    count, span, is_contiguous = 1, 1, True
-    for length, step in zip(reversed(shape), reversed(steps), strict=True):
-        is_contiguous &= step == count or length == 1
-        count *= length
-        span += (length - 1) * step
-    first = storage.first * stored_item + offset * item
-    if not count:  # An empty tensor may point anywhere.
-        first, span, is_contiguous = 0, 0, True
+    span, strides = _extent(shape, steps, item)
+    # An empty tensor may point anywhere.
+    first = storage.first * stored_item + offset * item if span else 0
     if first + span * item > storage.length * stored_item:
         problem = f"the shape {shape}, strides {steps} and offset {offset} reach past its storage"
         raise FormatError(problem)
-    strides = None if is_contiguous else tuple(step * item for step in steps)
 
     entry = Entry(name, place.file, place.start + first, dtype, shape, strides)
     if place.decode or flags:
@@ -70,6 +66,19 @@ def entry_of(name: str, tensor: Tensor, find: Callable[[str], Place]) -> Entry:
         dequantize = functools.partial(_dequantize, quantisation.axis, scale, zero_point)
         entry = entry._replace(dequantize=dequantize)
     return entry
+
+
+@functools.lru_cache(maxsize=256)
+def _extent(
+    shape: tuple[int, ...], steps: tuple[int, ...], item: int
+) -> tuple[int, tuple[int, ...] | None]:
+    """How many elements a tensor spans, and its strides in bytes; None is C order."""
+    count, is_contiguous = 1, True
+    for length, step in zip(reversed(shape), reversed(steps), strict=True):
+        is_contiguous &= step == count or length == 1
+        count *= length
+    strides = None if is_contiguous or not count else tuple(step * item for step in steps)
+    return span_of(1, shape, steps), strides
 
 
 def _run(

@@ -80,16 +80,18 @@ def unsupported(what: str) -> FormatError:
 
 def persistent(identifier: Any) -> Storage | Global:
     """What a persistent id stands for."""
-    match identifier[:7] if type(identifier) is tuple else None:
-        case ("module", Global() as named, _, _):  # The legacy form adds each class's source.
-            return named
-        case ("storage", Global(name=kind), str(key), _, int(length), *part) if len(key) < 256:
-            if kind not in _STORAGES:
-                raise unsupported(f"a {kind}")
-            match part:
-                case [] | [None] if 0 <= length < 1 << 63:
-                    return Storage(key, _STORAGES[kind], length)
-                case [(_, int(first), int())] if 0 <= first <= length < 1 << 63:
+    size = len(identifier) if type(identifier) is tuple else 0
+    if size == 4 and identifier[0] == "module" and type(identifier[1]) is Global:
+        return identifier[1]  # The legacy form adds each class's source.
+    if size in (5, 6) and identifier[0] == "storage" and type(identifier[1]) is Global:
+        kind, key, length = identifier[1].name, identifier[2], identifier[4]
+        if kind not in _STORAGES:
+            raise unsupported(f"a {kind}")
+        if type(key) is str and len(key) < 256 and type(length) is int and 0 <= length < 1 << 63:
+            if size == 5 or identifier[5] is None:
+                return Storage(key, _STORAGES[kind], length, 0)
+            match identifier[5]:
+                case (_, int(first), int()) if 0 <= first <= length:
                     return Storage(key, _STORAGES[kind], length, first)
     raise FormatError("a persistent id in the pickle describes no storage")
 
