@@ -167,7 +167,10 @@ def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> ArrayMa
         FormatError: The file is damaged, or is a `.npy` file of Python objects.
 
     Example:
-        >>> features = npy.open("features.npy").array
-        >>> batch = npy.open("train.npz").rows("images").batch([7, 2, 5])
+        >>> import numpy as np
+        >>> from laymap.formats import npy
+        >>> np.savez("train.npz", labels=np.arange(10))
+        >>> npy.open("train.npz").rows("labels").batch([7, 2, 5]).tolist()
+        [7, 2, 5]
     """
     return open_arrays(path, NumpyContainer(), mmap=mmap, writable=writable)

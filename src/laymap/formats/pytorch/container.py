@@ -159,9 +159,9 @@ def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> ArrayMa
         FormatError: A file is damaged or missing, or a tensor is of a kind that laymap cannot read.
         LimitError: The pickle is nested too deeply, or repeats its objects too often.
 
-    Example:
-        >>> checkpoint = pytorch.open("last.ckpt")
-        >>> checkpoint.metadata["epoch"], checkpoint["state_dict.head.bias"].shape
-        (3, (10,))
+    Example::
+
+        checkpoint = pytorch.open("last.ckpt")
+        epoch, bias = checkpoint.metadata["epoch"], checkpoint["state_dict.head.bias"]
     """
     return open_arrays(path, CheckpointContainer(), mmap=mmap, writable=writable)

@@ -32,7 +32,12 @@ def tensors(arrays: Mapping[Name, ArrayLike]) -> dict[Name, torch.Tensor]:
         TypeError: Torch has no type for an array, as for text.
 
     Example:
+        >>> import torch, laymap
+        >>> from laymap.integrations.torch import tensors
+        >>> model = torch.nn.Linear(4, 2)
+        >>> torch.save(model.state_dict(), "model.pt")
         >>> model.load_state_dict(tensors(laymap.open("model.pt")), assign=True)
+        <All keys matched successfully>
     """
     entries: Mapping[Any, Entry] = arrays.entries if isinstance(arrays, ArrayMap) else {}
     stored = {name: np.asarray(array) for name, array in arrays.items()}
