@@ -84,10 +84,27 @@ def test_only_the_values_of_constants_are_listed(written):
     value = field(5, tensor("ignored", 1, [], ONE))
     path = written(
         node("Constant", "k", "value", value),
+        node("Constant", 'größe "1"', "value", value),
+        field(1, field(2, "own"), field(4, "Constant"), field(5, value), field(7, "com.example")),
         node("ConstantOfShape", "fill", "value", value),
         node("Custom", "out", "bodies", *[field(11, node("Constant", "k", "value", value))] * 2),
+        node("Search", "ids", "decoder", field(6, value), field(20, 5)),
     )
-    assert list(onnx.open(path)) == ["k", "out/bodies/0/k", "out/bodies/1/k"]
+    assert list(onnx.open(path)) == [
+        "k",
+        'größe "1"',
+        "out/bodies/0/k",
+        "out/bodies/1/k",
+        "ids/decoder/ignored",
+    ]
+
+
+def test_equal_constants_are_views_of_their_own_bytes(written):
+    value = field(5, tensor("", 1, [], ONE))
+    path = written(*(node("Constant", name, "value", value) for name in ("a", "bb", "c")))
+    arrays = onnx.open(path, writable=True)
+    arrays["bb"][...] = 5
+    assert {name: float(array) for name, array in arrays.items()} == {"a": 1, "bb": 5, "c": 1}
 
 
 def test_deep_subgraphs_are_refused(written):

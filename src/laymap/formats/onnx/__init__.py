@@ -22,5 +22,13 @@ def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> ArrayMa
     Raises:
         FormatError: The model is damaged, or its external data is missing or outside its folder.
         LimitError: Its subgraphs nest too deeply.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from laymap.formats import onnx
+        >>> content = "08083a132a11080210014201774a080000803f0000004042021011"
+        >>> _ = Path("model.onnx").write_bytes(bytes.fromhex(content))
+        >>> onnx.open("model.onnx")["w"].tolist()
+        [1.0, 2.0]
     """
     return open_arrays(path, Onnx(), mmap=mmap, writable=writable)

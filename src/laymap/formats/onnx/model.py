@@ -1,5 +1,7 @@
 """ONNX for the array engine: a walk through a model's graphs that finds their tensors."""
 
+import re
+
 from laymap.arrays import ArrayContainer, Companions, Contents, Entry, Region
 from laymap.errors import FormatError, LimitError
 from laymap.formats.onnx import tensors
@@ -23,6 +25,17 @@ _OUTPUT, _OP_TYPE, _ATTRIBUTE, _DOMAIN = tag(2), tag(4), tag(5), tag(7)
 _ATTRIBUTE_NAME, _TENSOR, _SUBGRAPH, _SUBGRAPHS, _SPARSE_TENSOR = map(tag, (1, 5, 6, 11, 22))
 # SparseTensorProto
 _VALUES, _INDICES = tag(1), tag(2)
+
+# A speech model has thousands of nodes. These patterns spare parsing nearly all of them.
+_match_small_constant = re.compile(
+    rb"\x12([\x01-\x7f])([#-~]++)(?:\x1a([\x00-\x7f])([#-~]*+))?\x22\x08Constant\x2a([\x00-\x7f])"
+).match
+"""An output, perhaps a name, the operator and the start of an attribute, with their lengths."""
+_find_operator = re.compile(rb"\x22(?:\x08Constant|\x02If|\x04Loop|\x04Scan|[\x80-\xff])").search
+"""An `op_type` that has tensors or subgraphs, or whose length is not in one byte."""
+_find_graph_type = re.compile(rb"\xa0\x01[\x05\x0a]").search
+"""For any other operator, an attribute whose `type` is GRAPH or GRAPHS."""
+_MAX_REPEATED_BYTES = 128
 
 
 class Onnx(ArrayContainer):
@@ -56,6 +69,8 @@ class _Walk:
     def __init__(self, file: Source, companions: Companions) -> None:
         self.entries: list[Entry] = []
         self._file, self._buffer, self._companions = file, file.buffer, companions
+        self._repeated: dict[bytes, Entry] = {}
+        """By a small `value` attribute's bytes, its entry, with the offset counted from there."""
 
     def graph(self, spans: list[Span], prefix: str, depth: int) -> None:
         if depth > MAX_DEPTH or len(prefix) > MAX_PREFIX_CHARACTERS:
@@ -71,23 +86,51 @@ class _Walk:
         for span in graph[_SPARSE_INITIALIZER]:
             values = wire.message(buffer, wire.message(buffer, [span])[_VALUES])
             self._add_sparse(prefix + wire.text(buffer, values[tensors.NAME]), [span])
-        for span in graph[_NODE]:
-            node = wire.message(buffer, [span])
-            for place in node.get(_ATTRIBUTE, ()):
-                self._attribute(node, wire.message(buffer, [place]), prefix, depth)
+        for start, stop in graph[_NODE]:
+            if match := _match_small_constant(buffer, start, stop):
+                output_size, output, name_size, name, value_size = match.groups(b"")
+                if (
+                    output_size[0] == len(output)
+                    and sum(name_size) == len(name)
+                    and match.end() + value_size[0] == stop
+                ):
+                    self._constant(prefix + output.decode(), match.end(), stop)
+                    continue
+            if _find_operator(buffer, start, stop) or _find_graph_type(buffer, start, stop):
+                self._node(wire.message(buffer, [(start, stop)]), prefix, depth)
 
-    def _attribute(self, node: Message, attribute: Message, prefix: str, depth: int) -> None:
+    def _node(self, node: Message, prefix: str, depth: int) -> None:
+        name, is_constant = prefix + self._output(node), self._is_constant(node)
+        for attribute in node[_ATTRIBUTE]:
+            if is_constant:
+                self._constant(name, *attribute)
+            else:
+                self._subgraphs(name, attribute, depth + 1)
+
+    def _constant(self, name: str, start: int, stop: int) -> None:
+        """Exporters repeat a few scalars in thousands of nodes, so each is parsed only once."""
         buffer = self._buffer
-        if _TENSOR in attribute and self._is_constant(node):
-            self._add(prefix + self._output(node), wire.message(buffer, attribute[_TENSOR]))
-        elif _SPARSE_TENSOR in attribute and self._is_constant(node):
-            self._add_sparse(prefix + self._output(node), attribute[_SPARSE_TENSOR])
-        elif _SUBGRAPH in attribute or _SUBGRAPHS in attribute:
-            # Sibling subgraphs reuse names, while a node's output is unique in its graph.
-            prefix += f"{self._output(node)}/{wire.text(buffer, attribute[_ATTRIBUTE_NAME])}/"
-            self.graph(attribute[_SUBGRAPH], prefix, depth + 1)
-            for number, span in enumerate(attribute[_SUBGRAPHS]):
-                self.graph([span], f"{prefix}{number}/", depth + 1)
+        key = buffer[start:stop].tobytes() if stop - start <= _MAX_REPEATED_BYTES else None
+        if key in self._repeated:
+            known = self._repeated[key]
+            self.entries.append(Entry._make((name, known.file, start + known.offset, *known[3:])))
+            return
+        attribute = wire.message(buffer, [(start, stop)])
+        if _TENSOR in attribute:
+            entry = self._add(name, wire.message(buffer, attribute[_TENSOR]))
+            if key and entry.file is self._file and entry.offset >= start:
+                self._repeated[key] = entry._replace(offset=entry.offset - start)
+        elif _SPARSE_TENSOR in attribute:
+            self._add_sparse(name, attribute[_SPARSE_TENSOR])
+
+    def _subgraphs(self, name: str, span: Span, depth: int) -> None:
+        """Sibling subgraphs reuse names, so each is named after its node's output."""
+        attribute = wire.message(self._buffer, [span])
+        prefix = f"{name}/{wire.text(self._buffer, attribute[_ATTRIBUTE_NAME])}/"
+        if _SUBGRAPH in attribute:
+            self.graph(attribute[_SUBGRAPH], prefix, depth)
+        for number, graph in enumerate(attribute[_SUBGRAPHS]):
+            self.graph([graph], f"{prefix}{number}/", depth)
 
     def _is_constant(self, node: Message) -> bool:
         return wire.text(self._buffer, node[_OP_TYPE]) == "Constant" and (
@@ -101,8 +144,9 @@ class _Walk:
                 return wire.text(self._buffer, [(start, stop)])
         return ""
 
-    def _add(self, name: str, tensor: Message) -> None:
+    def _add(self, name: str, tensor: Message) -> Entry:
         self.entries.append(tensors.entry_of(name, tensor, self._file, self._companions))
+        return self.entries[-1]
 
     def _add_sparse(self, name: str, spans: list[Span]) -> None:
         sparse = wire.message(self._buffer, spans)
