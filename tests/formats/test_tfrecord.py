@@ -137,7 +137,7 @@ def test_a_length_that_looks_like_a_compression_is_a_length(written, size):
     assert laymap.open(written(frames(bytes(size)), "data")).sizes.tolist() == [size]
 
 
-@pytest.mark.parametrize("mmap", [True])
+@both_paths
 def test_records_past_4_gib(written, mmap):
     path = written(frames(b"first") + frame_head(5 << 30))
     with path.open("r+b") as file:

@@ -170,7 +170,7 @@ def _decode_block(packed: bytes) -> NDArray[np.int64]:
     if longest > _MAX_VARINT_BYTES:
         raise FormatError(_BAD_RUN)
     words: NDArray[np.int64] = np.ndarray(len(packed), "<i8", padded, 1, (1,))
-    values: NDArray[np.int64] = words[starts] & _GROUPS.take(lengths)
+    values: NDArray[np.int64] = words.take(starts) & _GROUPS.take(lengths)
     for gap, upper in _HALVES:
         if longest > gap:
             moved = values & upper

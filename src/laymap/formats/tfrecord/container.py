@@ -51,6 +51,7 @@ class Payloads(TFRecord[Bytes]):
     """Items are the payloads."""
 
     gives_bytes = True
+    gives_views = True
 
     @property
     def decodes(self) -> bool:

@@ -23,6 +23,10 @@ _BYTES, _FLOATS, _INTEGERS = _KINDS = wire.tag(1), wire.tag(2), wire.tag(3)
 _ITEM = wire.tag(1)
 """The only field of Features, FeatureLists, FeatureList and the three kinds of list."""
 
+_MAX_LABEL_BYTES = 2
+_label = functools.lru_cache(maxsize=1 << 12)(wire.varints)
+"""Small integers recur, and copying their array is quicker than making it."""
+
 _FLOAT32 = np.dtype("<f4")
 _LENGTH = rb"[\x80-\xff]{0,4}+[\0-\x7f]"
 _match_head = re.compile(
@@ -70,8 +74,8 @@ def _parse_usual(payload: Bytes, wanted: frozenset[str] | None) -> Example | Non
                 value = [payload[end - size : end]]
             elif kind == _FLOATS:
                 value = np.ndarray(size >> 2, _FLOAT32, payload, end - size)
-            elif size == 1 and buffer[end - 1] < 128:
-                value = payload[end - 1 : end].astype(np.int64)
+            elif size <= _MAX_LABEL_BYTES:
+                value = _label(buffer[end - size : end].tobytes()).copy()
             else:
                 value = wire.varints(buffer[end - size : end].tobytes())
             example[name] = value

@@ -31,11 +31,14 @@ class Frame(Layout):
 
     length: int = u64()
     length_crc: int = u32()
+    """The masked CRC-32C of the length's bytes."""
     length_check: None = require(
         length_crc == call(crc_of_length, length), "a length that matches its checksum"
     )
     data: Bytes = array(np.uint8, length)
+    """The payload."""
     data_crc: int = u32()
+    """The masked CRC-32C of the payload."""
 
 
 HEAD_BYTES = 12
