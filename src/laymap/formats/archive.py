@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import posixpath
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -23,7 +22,7 @@ from laymap.records import (
     Shard,
     open_set,
 )
-from laymap.records.image_files import images_by_class
+from laymap.records.image_files import classes_of, images_by_class
 from laymap.records.paths import expand
 from laymap.storage import Bytes, Source
 from laymap.storage.cache import CacheOption
@@ -65,15 +64,19 @@ class Tars(Container[Bytes]):
 
     def _images_in_inner_tars(self, file: Source, files: Listing) -> Iterator[Entries]:
         """ImageNet's training set is a tar that holds a tar for each class."""
-        for row, name in enumerate(files.names):
-            folder, suffix = posixpath.splitext(name)
-            if suffix.lower() == ".tar" and files.columns["method"][row] == IN_TAR:
+        folders = {
+            row: name[: -len(".tar")]
+            for row, name in enumerate(files.names)
+            if name.lower().endswith(".tar") and files.columns["method"][row] == IN_TAR
+        }
+        class_of = classes_of(folders.values(), self._root)
+        for row, folder in folders.items():
+            if folder in class_of:
                 start, size = files.offsets.item(row), files.sizes.item(row)
                 inner = listing.of_tar(tar.members(file, start, start + size))
-                root = posixpath.dirname(folder) if self._root is None else self._root
-                rows, classes = images_by_class([f"{folder}/{own}" for own in inner.names], root)
-                keys = [f"{name}/{own}" for own in inner.names]
-                yield _images(inner._replace(names=keys), rows, classes)
+                keys = [f"{files.names[row]}/{own}" for own in inner.names]
+                rows, _ = images_by_class(keys, "")
+                yield _images(inner._replace(names=keys), rows, [class_of[folder]] * len(rows))
 
     def problems(self, records: RecordSet[Bytes]) -> Iterator[FormatError]:
         for file in records._store.files:

@@ -1,7 +1,7 @@
 """Telling image files by their names or first bytes, and their classes by their folders."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from laymap.errors import FormatError
 from laymap.storage import Bytes
@@ -54,7 +54,14 @@ def images_by_class(paths: Sequence[str], root: str | None) -> tuple[list[int], 
         for row, (folder, _, name) in enumerate(path.rpartition("/") for path in paths)
         if name.lower().endswith(IMAGE_SUFFIXES) and name[0] != "."
     ]
-    parts_of = {folder: _parts(folder) for folder in dict.fromkeys(folder for _, folder in images)}
+    class_of = classes_of((folder for _, folder in images), root)
+    images = [image for image in images if image[1] in class_of]
+    return [row for row, _ in images], [class_of[folder] for _, folder in images]
+
+
+def classes_of(folders: Iterable[str], root: str | None) -> dict[str, str]:
+    """The class of each folder of images that has one, as `images_by_class` finds it."""
+    parts_of = {folder: _parts(folder) for folder in dict.fromkeys(folders)}
     visible = {
         folder: parts
         for folder, parts in parts_of.items()
@@ -62,13 +69,11 @@ def images_by_class(paths: Sequence[str], root: str | None) -> tuple[list[int], 
     }
     above = _common_parent(list(visible.values())) if root is None else _parts(root)
     depth = len(above)
-    class_of = {
+    return {
         folder: parts[depth]
         for folder, parts in visible.items()
         if len(parts) > depth and parts[:depth] == above
     }
-    images = [image for image in images if image[1] in class_of]
-    return [row for row, _ in images], [class_of[folder] for _, folder in images]
 
 
 def _parts(folder: str) -> list[str]:

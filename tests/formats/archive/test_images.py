@@ -35,3 +35,11 @@ def test_unclear_classes_need_a_root(tmp_path):
     with pytest.raises(laymap.FormatError, match="no folder"):
         labelled(path, ["0.jpg", "cat/1.jpg"])
     assert labelled(path, ["0.jpg", "cat/1.jpg"], root="") == {"cat/1.jpg": "cat"}
+
+
+def test_inner_tars_of_two_splits_need_a_root(tmp_path):
+    inner = tar_bytes([("0.jpg", b"0")])
+    path = write_tar(tmp_path / "a.tar", [("train/cat.tar", inner), ("val/cat.tar", inner)])
+    with pytest.raises(laymap.FormatError, match="root="):
+        archive.open_images(path)
+    assert archive.open_images(path, "val").keys.tolist() == ["val/cat.tar/0.jpg"]
