@@ -1,9 +1,11 @@
 """WebDataset shards against wids, and zip files against zipfile."""
 
+import collections
 import io
 import tarfile
 import time
 import zipfile
+import zlib
 
 import numpy as np
 
@@ -49,8 +51,13 @@ def run(scratch):
 def slow_disk_cases(scratch):
     size, count = SETS[1]
     return [
-        ("WebDataset samples", write_shards(scratch, size, count), *SAMPLES.values(), count),
-        ("zip members", write_zip(scratch, size, count), *MEMBERS.values(), count),
+        (
+            "WebDataset samples",
+            write_shards(scratch, size, count),
+            *map(consuming, SAMPLES.values()),
+            count,
+        ),
+        ("zip members", write_zip(scratch, size, count), *map(consuming, MEMBERS.values()), count),
     ]
 
 
@@ -88,15 +95,24 @@ def write_zip(scratch, size, count, method=zipfile.ZIP_STORED):
 
 
 def checksum(bodies):
-    """Touches both ends of each body, so that a view is not all that is timed."""
-    return sum(len(body) + body[0] + body[-1] for body in map(memoryview, bodies))
+    return sum(map(zlib.crc32, bodies))
+
+
+def consuming(opener):
+    """An opener whose reader goes through every byte, which is when a view meets the disk."""
+
+    def open_reader(paths):
+        read = opener(paths)
+        return lambda positions: checksum(read(positions))
+
+    return open_reader
 
 
 def our_samples(paths):
     samples = webdataset.open(paths)
-    return lambda positions: checksum(
+    return lambda positions: [
         own[field] for own in samples.batch(positions) for field in ("cls", "jpg")
-    )
+    ]
 
 
 def wids_shards(paths):
@@ -109,22 +125,22 @@ def wids_samples(paths):
     """Its shard reader, without the look-up, cache and decoding of `ShardListDataset`."""
     shards = wids_shards(paths)
     each = len(shards[0])
-    return lambda positions: checksum(
+    return lambda positions: [
         own[field].getvalue()
         for own in (shards[position // each][position % each] for position in positions)
         for field in (".cls", ".jpg")
-    )
+    ]
 
 
 def our_members(paths):
     members = archive.open(paths)
-    return lambda positions: checksum(members.batch(positions))
+    return members.batch
 
 
 def zipfile_members(paths):
     file = zipfile.ZipFile(*paths)
     members = file.infolist()
-    return lambda positions: checksum(file.read(members[position]) for position in positions)
+    return lambda positions: [file.read(members[position]) for position in positions]
 
 
 SAMPLES = {OURS: our_samples, "wids": wids_samples}
@@ -139,11 +155,16 @@ def random_reads(work, paths, count, openers, floor=None, goal=None):
 
     readers = {name: opener(paths) for name, opener in openers.items()}
     for read in readers.values():
-        read(list(range(count)))
-    sides = {name: lambda read=read: sum(map(read, batches)) for name, read in readers.items()}
-    units = BATCHES * BATCH
-    timings = interleave(work, sides, rounds=2 * ROUNDS, units=units, digest=int, before_round=draw)
-    return timings.row(floor=floor, goal=goal)
+        for start in range(0, count, BATCH):
+            checksum(read(list(range(start, min(start + BATCH, count)))))
+
+    def side(read):
+        """Like a training loop, it drops each batch for the next."""
+        return lambda: collections.deque(map(read, batches), maxlen=1).pop()
+
+    sides = {name: side(read) for name, read in readers.items()}
+    options = {"units": BATCHES * BATCH, "digest": checksum, "before_round": draw}
+    return interleave(work, sides, rounds=2 * ROUNDS, **options).row(floor=floor, goal=goal)
 
 
 def memory_note(paths):

@@ -86,7 +86,7 @@ def _follow(file: Source, at: int, stop: int, most: int) -> tuple[Numbers, NDArr
     while most > 0 and at + BLOCK <= stop:
         data = file.slice(at, prefetch_window(file, at, min(at + size, stop)) - at)
         blocks = data[: len(data) // BLOCK * BLOCK].reshape(-1, BLOCK)
-        found, reach = array.array("q"), max(blocks.size - BLOCK, 1)
+        found, reach = array.array("Q"), max(blocks.size - BLOCK, 1)
         end = _FRAME.hop(data.data, 0, stop - at, most, found.append, reach)
         is_stuck = end < reach and len(found) < most
         if is_stuck and blocks[end // BLOCK].any():
@@ -145,7 +145,7 @@ def _parse(
         expected = "a tar header with a valid size and checksum"
         raise FormatError(offset=int(places[count]), expected=expected, hint="is it damaged?")
     keywords = {member: own for member, own in keywords.items() if member < len(kept)}
-    return Run(headers[kept], offsets[kept], sizes[kept], keywords)
+    return Run(headers.take(kept), offsets[kept], sizes[kept], keywords)
 
 
 def _keywords(file: Source, flag: int, offset: int, size: int) -> dict[str, str]:

@@ -172,7 +172,7 @@ def _find_directory(file: Source) -> tuple[int, EndRecord | Zip64End]:
 
 
 def _entry_offsets(file: Source, start: int, directory: Bytes, count: int) -> Numbers:
-    offsets, size = array.array("q"), len(directory)
+    offsets, size = array.array("Q"), len(directory)
     if (reached := _ENTRY.hop(directory.data, 0, size, size, offsets.append)) < size:
         resolve_at(CentralEntry, file, start + reached, start + size)  # It says what is wrong.
     # Writers without zip64 let the count wrap, or stop at its greatest value.
