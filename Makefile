@@ -34,6 +34,8 @@ docs: $(VENV)/.peers
 	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/.peers $(VENV)/.mxnet
+	$(INSTALL) --group bench torch==2.13.0
+	$(INSTALL) --no-deps litdata  # Its torchvision would have to match torch's build, and is not used.
 	$(BIN)/python -m benchmarks $(TOPICS)
 
 fuzz: $(VENV)/.test

@@ -206,6 +206,11 @@ def measure(source, folder, disk, parts):
         yield from containers(source, folder, disk)
 
 
+def rows_from(lines):
+    """The rows that another process printed."""
+    return (Row(**json.loads(line)) for line in lines if line.startswith("{"))
+
+
 def run(scratch):
     prepare(source := scratch / "disks")
     list(container_cases(source))
@@ -226,8 +231,8 @@ def run(scratch):
             *parts,
         ]
         environment = os.environ | {"LATENCY_US": str(latency)}
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as child:
-            yield from (Row(**json.loads(line)) for line in child.stdout if line.startswith(b"{"))
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
+            yield from rows_from(child.stdout)
         if child.returncode:
             raise RuntimeError(f"measuring on the {disk} failed")
 

@@ -51,10 +51,15 @@ def opening_safetensors():
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download(MODEL, "model.safetensors")
+
+    def lazily(path, chosen=None):
+        with with_torch.safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in chosen or file.keys()}
+
     sides = {
-        OURS: lambda: safetensors.open(path),
         "every view": lambda: dict(safetensors.open(path)),
         "safetensors.numpy.load_file": lambda: with_numpy.load_file(path),
+        "`safe_open`, every tensor": lambda: lazily(path),
         "safetensors.torch.load_file": lambda: with_torch.load_file(path),
     }
 
@@ -62,9 +67,12 @@ def opening_safetensors():
         return {name: np.asarray(a).reshape(-1)[::997].tobytes() for name, a in arrays.items()}
 
     timings = interleave("open safetensors", sides, rounds=4 * ROUNDS, digest=digest)
-    for ours, work in [(OURS, None), ("every view", "open safetensors and take every view")]:
-        yield timings.row("safetensors.numpy.load_file", ours=ours, work=work, floor=50, goal=150)
-        yield timings.row("safetensors.torch.load_file", ours=ours, work=work, floor=1, goal=2.5)
+    work = {"ours": "every view", "work": "open safetensors and take every view"}
+    yield timings.row("safetensors.numpy.load_file", **work, floor=50, goal=150)
+    yield timings.row("safetensors.torch.load_file", "`safe_open`, every tensor", **work, floor=1, goal=2.5)
+    one = "lm_head.weight"
+    sides = {OURS: lambda: {one: safetensors.open(path)[one]}, "`safe_open`": lambda: lazily(path, [one])}
+    yield interleave("open safetensors and take one tensor", sides, rounds=4 * ROUNDS, digest=digest).row()
 
 
 def write_texts(scratch):

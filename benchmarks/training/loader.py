@@ -7,11 +7,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.harness import OURS, Elapsed, Row, interleave, status_bytes
 from benchmarks.training.inputs import record_set, scaled
 from laymap.formats import recordio
-from laymap.integrations.torch import Loader, collate
+from laymap.integrations.torch import Loader, Packed, collate
 
 BATCH_SIZE = 256
 WARM_COUNT_BY_SIZE = {100: 500_000, 4096: 100_000}
@@ -27,15 +28,28 @@ def features(record):
     return record[:64].view(np.int32)
 
 
+class InMemory(list):
+    def __getitems__(self, positions):
+        return [self[position] for position in positions]
+
+
+def joined(payloads):
+    offsets = np.zeros(len(payloads) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, payloads), np.int64, len(payloads)), out=offsets[1:])
+    return Packed(torch.frombuffer(bytearray().join(payloads), dtype=torch.uint8), offsets)
+
+
 def warm_row(records, size, workers, transform):
-    def epoch(dataset):
-        loader = Loader(dataset, BATCH_SIZE, transform=transform, num_workers=workers)
+    def epoch(dataset, **options):
+        loader = Loader(dataset, BATCH_SIZE, transform=transform, num_workers=workers, **options)
         return sum(int(batch[-1].sum()) for batch in loader)
 
-    in_memory = [record.copy() for record in records.batch(np.arange(len(records)))]
+    # Raw records are packed by one copy on our side, so the list gets its quickest way too.
+    in_memory = InMemory(map(np.array if transform else bytes, records))
+    shortcut = {} if transform else {"collate_fn": joined}
     timings = interleave(
         f"loader epoch, {size:,} B, {workers} workers, {'transformed' if transform else 'raw'}",
-        {OURS: lambda: epoch(records), "a list in memory": lambda: epoch(in_memory)},
+        {OURS: lambda: epoch(records), "a list in memory": lambda: epoch(in_memory, **shortcut)},
         rounds=5,
         units=len(records),
         digest=int,

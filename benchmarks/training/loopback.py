@@ -23,8 +23,13 @@ def available():
 
 def python(*arguments, timeout=None):
     """Run the interpreter from the project's root, and return what it printed."""
+    return output_of(sys.executable, *arguments, timeout=timeout)
+
+
+def output_of(*command, timeout=None):
+    """Like `python`, for any command."""
     return subprocess.run(
-        [*_NAMESPACE, sys.executable, *map(str, arguments)],
+        [*_NAMESPACE, *map(str, command)],
         cwd=Path(__file__).parents[2],
         env=os.environ | _ENVIRONMENT,
         stdout=subprocess.PIPE,
