@@ -13,7 +13,10 @@ from pathlib import Path
 
 from benchmarks import report
 
-TOPICS = ("records", "sphinx", "tensors", "training", "networks", "commands")
+TOPICS = (
+    *("records", "archives", "tfrecords", "json_lines", "kaldi_tables", "training", "disks"),
+    *("networks", "checkpoints", "onnx_models", "gguf_models", "sphinx", "tensors", "commands"),
+)
 
 
 def measure(topic, scratch):

@@ -69,10 +69,17 @@ def opening_safetensors():
     timings = interleave("open safetensors", sides, rounds=4 * ROUNDS, digest=digest)
     work = {"ours": "every view", "work": "open safetensors and take every view"}
     yield timings.row("safetensors.numpy.load_file", **work, floor=50, goal=150)
-    yield timings.row("safetensors.torch.load_file", "`safe_open`, every tensor", **work, floor=1, goal=2.5)
+    yield timings.row(
+        "safetensors.torch.load_file", "`safe_open`, every tensor", **work, floor=1, goal=2.5
+    )
     one = "lm_head.weight"
-    sides = {OURS: lambda: {one: safetensors.open(path)[one]}, "`safe_open`": lambda: lazily(path, [one])}
-    yield interleave("open safetensors and take one tensor", sides, rounds=4 * ROUNDS, digest=digest).row()
+    sides = {
+        OURS: lambda: {one: safetensors.open(path)[one]},
+        "`safe_open`": lambda: lazily(path, [one]),
+    }
+    yield interleave(
+        "open safetensors and take one tensor", sides, rounds=4 * ROUNDS, digest=digest
+    ).row()
 
 
 def write_texts(scratch):

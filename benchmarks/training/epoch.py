@@ -96,13 +96,14 @@ def loaders(folder):
     forked = {"batch_size": BATCH_SIZE, "num_workers": PARALLEL}
 
     def through_grain():
-        options = {"readahead_buffer_size": "0"}
-        source = grain.sources.ArrayRecordDataSource([folder / "a.array_record"], options)
+        source = grain.sources.ArrayRecordDataSource([str(folder / "a.array_record")])
         shuffled = grain.MapDataset.source(source).shuffle(seed=0).map(decode_payload)
         return shuffled.batch(BATCH_SIZE).to_iter_dataset(grain.ReadOptions(16, 16))
 
     def through_litdata():
-        chunks = litdata.StreamingDataset(str(folder / "litdata"), shuffle=True, transform=decode_fields)
+        chunks = litdata.StreamingDataset(
+            str(folder / "litdata"), shuffle=True, transform=decode_fields
+        )
         return litdata.StreamingDataLoader(chunks, **forked)
 
     def through_webdataset():
@@ -112,7 +113,9 @@ def loaders(folder):
     return {
         OURS: lambda: Loader(recordio.open_images(folder / "a.rec"), transform=decode, **threaded),
         FROM_TAR: lambda: Loader(webdataset.open(shards), transform=decode_fields, **threaded),
-        "DataLoader over loose files": lambda: DataLoader(LooseFiles(folder / "files"), shuffle=True, **forked),
+        "DataLoader over loose files": lambda: DataLoader(
+            LooseFiles(folder / "files"), shuffle=True, **forked
+        ),
         "WebDataset": through_webdataset,
         "Grain": through_grain,
         "LitData": through_litdata,
@@ -132,10 +135,19 @@ def measure(folder, disk):
 
     sides = {name: lambda make=make: epoch(make()) for name, make in loaders(folder).items()}
     is_cold = disk != "warm"
-    timed = interleave("", sides, rounds=2 if is_cold else 3, units=COUNT, digest=int, before_side=make_cold if is_cold else None)
+    timed = interleave(
+        "",
+        sides,
+        rounds=2 if is_cold else 3,
+        units=COUNT,
+        digest=int,
+        before_side=make_cold if is_cold else None,
+    )
     work = f"an epoch of {COUNT:,} images, {disk}"
     for peer in list(sides)[2:]:
-        inexact = "its shuffle is only within buffers or chunks" * (peer in ("WebDataset", "LitData"))
+        inexact = "its shuffle is only within buffers or chunks" * (
+            peer in ("WebDataset", "LitData")
+        )
         yield timed.row(peer, work=work, note=inexact)
     yield timed.row("WebDataset", ours=FROM_TAR, work=f"{work}, from the same tar shards")
 
@@ -144,7 +156,9 @@ def run(scratch):
     folder, mount = scratch / "epoch", scratch / "mount"
     own = [sys.executable, "-m", __name__]
     yield from rows_from(loopback.output_of(*own, folder, "warm").splitlines())
-    yield from rows_from(loopback.output_of(SLOW_DISK, folder, mount, *own, mount, "2 ms disk").splitlines())
+    yield from rows_from(
+        loopback.output_of(SLOW_DISK, folder, mount, *own, mount, "2 ms disk").splitlines()
+    )
 
 
 if __name__ == "__main__":

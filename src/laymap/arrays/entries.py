@@ -124,7 +124,7 @@ class Entry(NamedTuple):
     def verify(self) -> None:
         """Raise a `FormatError` unless an array of this shape lies inside the file."""
         _, file, offset, dtype, shape, strides, packing, decode, _, _ = self
-        if strides is packing is decode is None and len(shape) <= MAX_DIMENSIONS:
+        if strides is None and packing is None and decode is None and len(shape) <= MAX_DIMENSIONS:
             fits = 0 <= offset <= file.size - math.prod(shape) * dtype.itemsize
             if fits and min(shape, default=1) > 0 and dtype.itemsize and not dtype.hasobject:
                 return  # Nearly every entry; the rest of this is for the others, and for errors.
