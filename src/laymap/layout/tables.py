@@ -1,21 +1,28 @@
 """Long runs of items of varying size, held as one array of offsets."""
 
 import array
+import bisect
 import copy
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, Unpack, cast, overload
 
+import numpy as np
+
 from laymap.layout.field import Field, Placement, declare, declared
 from laymap.layout.framing import Framing, NotCompilable
 from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
+from laymap.layout.sizes import Prefixed
 from laymap.layout.structure import Repeat
 
 T = TypeVar("T")
 
 _MIN_COMPILED = 64
 """Fewer items are read sooner than their code is compiled."""
+_MIN_GUESSED = 256
+_GUESSED_BYTES = 1 << 16
+_HOPS_AFTER_MISS = 32
 
 
 class Table(Sequence[T]):
@@ -68,7 +75,10 @@ class TableField(Repeat):
             if framing:
                 most = walker.remaining if count is None else count - len(offsets)
                 buffer, start = reader.source.buffer, walker.offset
-                walker.offset = framing.hop(buffer, start, reader.stop, most, offsets.append)
+                if most >= _MIN_GUESSED and (width := self._prefix_width(reader.order)) >= 4:
+                    walker.offset = _hop_by_guessing(framing, width, walker, most, offsets)
+                else:
+                    walker.offset = framing.hop(buffer, start, reader.stop, most, offsets.append)
                 if walker.offset > start:
                     continue
             offsets.append(walker.offset)
@@ -79,6 +89,10 @@ class TableField(Repeat):
         reader.take(walker.offset - reader.offset, "table", (len(offsets),))
         return Table(self.item, template, offsets)
 
+    def _prefix_width(self, order: ByteOrder) -> int:
+        is_guessable = isinstance(self.item, Prefixed) and order is ByteOrder.LITTLE
+        return cast(Prefixed, self.item).prefix.fixed_dtype(order).itemsize if is_guessable else 0
+
     def _framing(self, order: ByteOrder) -> Framing | None:
         if order not in self._framings:
             try:
@@ -86,6 +100,35 @@ class TableField(Repeat):
             except NotCompilable:
                 self._framings[order] = None
         return self._framings[order]
+
+
+def _hop_by_guessing(
+    framing: Framing, width: int, reader: Reader, most: int, offsets: "array.array[int]"
+) -> int:
+    """Like `Framing.hop` over one window, with no Python step for most items of a vocabulary.
+
+    A little-endian length of `width` bytes ends in zeros, and text seldom holds any, so an item
+    probably starts wherever zeros end. A guess is taken only if the item before it ends there.
+    """
+    source, at, count = reader.source, reader.offset, len(offsets) + most
+    window = np.asarray(source.slice(at, min(reader.remaining, _GUESSED_BYTES)))
+    zero, first, stop = window == 0, at, at + len(window)
+    guesses = np.flatnonzero(zero[width - 2 : -2] & zero[width - 1 : -1] & ~zero[width:])
+    ends, valid = framing.columns(window, "end", "valid")(guesses)
+    is_linked = ((ends == np.roll(guesses, -1)) & valid)[:-1]
+    breaks = [*np.flatnonzero(~is_linked).tolist(), len(guesses) - 1]
+    starts = (guesses + first).astype(np.int64).data
+    while at < stop and len(offsets) < count:
+        number = bisect.bisect_left(starts, at)
+        if number < len(starts) and starts[number] == at:
+            last = min(breaks[bisect.bisect_left(breaks, number)], number + count - len(offsets))
+            offsets.frombytes(starts[number:last].tobytes())
+            at = starts[last]
+        hops = min(_HOPS_AFTER_MISS, count - len(offsets))
+        before, at = at, framing.hop(source.buffer, at, reader.stop, hops, offsets.append)
+        if at == before:
+            break
+    return at
 
 
 def _branch(reader: Reader) -> Reader:
