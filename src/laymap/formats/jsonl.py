@@ -107,7 +107,7 @@ def _whole_lines(file: Source, start: int) -> tuple[Bytes, NDArray[np.int64]]:
     """A block that holds at least one whole line, and where its lines end."""
     block = window(file, start)
     while True:
-        ends = np.flatnonzero(block == _LF)
+        ends = _line_feeds(block)
         if start + len(block) == file.size and block[-1] != _LF:
             ends = np.append(ends, len(block))
         if len(ends):
@@ -120,15 +120,27 @@ def _whole_lines(file: Source, start: int) -> tuple[Bytes, NDArray[np.int64]]:
         block = file.slice(start, min(4 * len(block), MAX_LINE_BYTES))
 
 
+def _line_feeds(block: Bytes) -> NDArray[np.int64]:
+    """`flatnonzero(block == LF)`, which is sooner done by passing over eight bytes at a time."""
+    words = np.empty(-(-len(block) // 8), np.uint64)
+    words[-1:] = 0
+    np.equal(block, _LF, out=words.view(bool)[: len(block)])
+    places = (words != 0).nonzero()[0]
+    within = words.take(places).view(bool).nonzero()[0]
+    return places.take(within >> 3) * 8 + (within & 7)
+
+
 def _without_line_ends(block: Bytes, ends: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:
     starts = np.append(0, ends[:-1] + 1)
-    return starts, ends - ((block[ends - 1] == _CR) & (ends > starts))
+    return starts, ends - ((block.take(ends - 1) == _CR) & (ends > starts))
 
 
 def _values_among(
     block: Bytes, starts: NDArray[np.int64], stops: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], ...]:
     """Drop blank lines, and the BOMs that joining files leaves at the starts of lines."""
+    if ((firsts := block.take(starts)) > ord(" ")).all() and firsts.max() < codecs.BOM_UTF8[0]:
+        return starts, stops
     marked = np.arange(len(starts))
     for place, byte in enumerate(codecs.BOM_UTF8):
         marked = marked[block.take(starts[marked] + place, mode="clip") == byte]
