@@ -26,6 +26,7 @@ from laymap.layout import (
     given,
     i8,
     layout,
+    load,
     magic,
     nested,
     padding,
@@ -295,3 +296,25 @@ def test_fields_may_have_the_names_of_the_bases_members(tmp_path, command):
 
 def test_an_errors_repr_says_what_is_wrong():
     assert repr(laymap.FormatError(path="a", expected=1)) == "FormatError('a: expected 1')"
+
+
+@pytest.mark.parametrize("count", [3, 200])
+def test_padding_in_a_table_counts_from_the_outer_layout(tmp_path, count):
+    @layout
+    class Item(Layout):
+        size: int = u8()
+        body: bytes = raw(size)
+        pad: None = padding(4)
+
+    @layout
+    class Items(Layout):
+        count: int = u8()
+        items: list = table(nested(Item), count)
+
+    content = bytes([count])
+    for number in range(count):
+        content += bytes([1, number])
+        content += bytes(-len(content) % 4)
+    (tmp_path / "items").write_bytes(content)
+    items = load(tmp_path / "items", Items).items
+    assert [item.body[0] for item in items] == list(range(count))

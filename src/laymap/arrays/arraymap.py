@@ -15,6 +15,7 @@ from laymap.arrays.rows import RowSet, RowStore
 from laymap.arrays.values import Dequantized, count_not_finite
 from laymap.errors import FormatError, LimitError
 from laymap.layout import LazyArray, Opened
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import prefetch_if_cold
 from laymap.storage.progress import report
 
@@ -48,7 +49,7 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
         self._problems = problems
         self._copies: dict[str, NDArray[Any]] = {}
 
-    @functools.cached_property
+    @cached_property
     def entries(self) -> Mapping[str, Entry]:
         """Each array's stored type (`code`), `shape`, `strides`, `file` and `offset`."""
         return types.MappingProxyType(self._list_entries())

@@ -41,6 +41,10 @@ def detect(
         file = Source.positioned(paths, writable=writable)
         return _of_file(os.fspath(paths), file), paths if file.stamp.regular else file
     files = _listed(paths)
+    if any(map(_is_pipe, files[:_PROBED_FILES])):
+        paths = files = [
+            Source.positioned(f, writable=writable) if _is_pipe(f) else f for f in files
+        ]
     found = _of_folder(os.fspath(files[0])) if os.path.isdir(files[0]) else _of_first(files)
     if not found.joins_files and len(files) > 1:
         raise FormatError(
@@ -54,6 +58,10 @@ def detect(
 def _listed(paths: Paths) -> list[StrPath]:
     """The files and folders that a list or a pattern names; a folder is not looked into yet."""
     return expand(paths, (), _SIDECARS, keep_folders=True)
+
+
+def _is_pipe(path: StrPath) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 
 
 def _of_first(files: Sequence[StrPath]) -> Format:

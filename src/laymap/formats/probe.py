@@ -1,12 +1,12 @@
 """What detection sees of a file."""
 
 import contextlib
-import functools
 import os
 import re
 
 from laymap.errors import LaymapError
 from laymap.storage import Source
+from laymap.storage.lazy import cached_property
 
 HEAD_BYTES = 1 << 16
 
@@ -40,7 +40,7 @@ class Probe:
         """The first line that is no blank, and starts with none of the bytes of `comments`."""
         return next((line for line in self._lines if line and line[0] not in comments), b"")
 
-    @functools.cached_property
+    @cached_property
     def _lines(self) -> list[bytes]:
         return list(map(bytes.strip, self.head.removeprefix(b"\xef\xbb\xbf").splitlines()))
 

@@ -1,7 +1,6 @@
 """`mxnet.recordio` on laymap, so that a script moves by changing one import. See docs/mxnet.md."""
 
 import contextlib
-import functools
 import io
 import os
 import threading
@@ -21,6 +20,7 @@ from laymap.formats.recordio.writer import require_length, snapshot
 from laymap.layout import decode
 from laymap.storage import Source, StrPath, require_writable
 from laymap.storage.atomic import open_new, write_all
+from laymap.storage.lazy import cached_property
 
 
 class IRHeader(NamedTuple):
@@ -184,18 +184,18 @@ class MXIndexedRecordIO(MXRecordIO):
         if (fidx := vars(self).get("fidx")) is not None:
             fidx.close()
 
-    @functools.cached_property
+    @cached_property
     def keys(self) -> list[Any]:
         """The keys, in the order of the index."""
         return self._stored_keys()
 
-    @functools.cached_property
+    @cached_property
     def idx(self) -> dict[Any, int]:
         """The offset of each key."""
         offsets = [] if self._records is None else self._records.offsets.tolist()
         return dict(zip(self._stored_keys(), offsets, strict=True))
 
-    @functools.cached_property
+    @cached_property
     def fidx(self) -> TextIO:
         """The index as a text file, at its end."""
         text = io.StringIO(decode(bytes(Source.open(self.idx_path).buffer)), newline=None)

@@ -168,11 +168,14 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
     """
 
     def apply(scope: Scope) -> Any:
-        result = function(*[evaluate(argument, scope) for argument in arguments])
-        # Python's integers cannot wrap around in later arithmetic; numpy's would.
-        return result.item() if isinstance(result, np.number | np.bool_) else result
+        return as_python(function(*[evaluate(argument, scope) for argument in arguments]))
 
     return cast(T, Expression(apply, uses(*arguments), call=(function, arguments)))
+
+
+def as_python(value: Any) -> Any:
+    """A numpy number as Python's own, which cannot wrap around in later arithmetic."""
+    return value.item() if isinstance(value, np.number | np.bool_) else value
 
 
 def start_of(earlier: object) -> int:

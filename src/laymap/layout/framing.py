@@ -18,6 +18,7 @@ from laymap.layout.order import ByteOrder
 from laymap.layout.steps import NotCompilable as NotCompilable
 from laymap.layout.steps import Run, Steps
 from laymap.storage import Bytes
+from laymap.storage.lazy import cached_property
 
 Offsets: TypeAlias = NDArray[np.int64]
 
@@ -81,7 +82,7 @@ class Framing:
         given: Mapping[str, Any] | None = None,
         where: Mapping[str, int] | None = None,
     ) -> None:
-        self._steps = steps = Steps(ByteOrder(order))
+        self._steps = steps = Steps(ByteOrder(order), is_origin=not isinstance(frame, Field))
         self._fields: Mapping[str, Field] = {}
         if isinstance(frame, Field):
             frame.compile(steps)
@@ -95,7 +96,7 @@ class Framing:
         self.alignment = steps.alignment
         """Each frame's size is a multiple of this."""
 
-    @functools.cached_property
+    @cached_property
     def head(self) -> np.dtype[np.void]:
         """The numbers that a frame starts with."""
         run = self._runs[0]
@@ -104,12 +105,12 @@ class Framing:
             [(names[name], dtype) for name, dtype in zip(run.names, run.dtypes, strict=True)]
         )
 
-    @functools.cached_property
+    @cached_property
     def head_codec(self) -> struct.Struct:
         """`head`, for one frame at a time."""
         return self._runs[0].codec()
 
-    @functools.cached_property
+    @cached_property
     def hop(self) -> Callable[..., int]:
         """`hop(buffer, at, limit, most, add, stop)` follows up to `most` valid frames.
 

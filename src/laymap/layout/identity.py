@@ -1,12 +1,20 @@
 """A text that changes whenever a layout's declaration does, for the keys of the cache."""
 
+import enum
+import hashlib
+import pickle
 import types
+import uuid
 from collections.abc import Mapping
+
+import numpy as np
 
 from laymap.layout.declaration import Declaration, declaration_of, is_layout
 from laymap.layout.expressions import Expression, call_of, field_of
-from laymap.layout.field import Field
+from laymap.layout.field import MISSING, Field
 from laymap.layout.scalars import ScalarType
+
+_SPELT_OUT = (type(None), type(MISSING), int, float, str, bytes, enum.Enum, type, np.dtype)
 
 
 def identity_of(value: object, seen: dict[int, object] | None = None) -> str:
@@ -18,7 +26,7 @@ def identity_of(value: object, seen: dict[int, object] | None = None) -> str:
         seen[id(value)] = value
     parts = _parts_of(value)
     if parts is None:
-        return repr(value)
+        return repr(value) if isinstance(value, _SPELT_OUT) else _digest(value)
     return f"{type(value).__name__}({','.join(identity_of(part, seen) for part in parts)})"
 
 
@@ -39,9 +47,36 @@ def _parts_of(value: object) -> list[object] | None:
             value.default,
         ]
     if isinstance(value, types.FunctionType):
-        return [value.__code__, [cell.cell_contents for cell in value.__closure__ or ()]]
+        enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+        is_ours = (value.__module__ or "").startswith("laymap.")
+        used = [] if is_ours else _used_in(value.__globals__, _names_in(value.__code__))
+        return [value.__code__, enclosed, value.__defaults__, value.__kwdefaults__, used]
+    if isinstance(value, types.ModuleType):
+        return [value.__name__]
+    if isinstance(value, set | frozenset):
+        return [*sorted(map(identity_of, value))]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, Mapping):
         return list(value.items())
     return list(value) if isinstance(value, list | tuple) else None
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
+    return [*code.co_names, *(name for nested in inner for name in _names_in(nested))]
+
+
+def _used_in(namespace: Mapping[str, object], names: list[str]) -> list[object]:
+    """The globals that code may read, and what it may read of the modules and classes there."""
+    used = [namespace[name] for name in names if name in namespace]
+    holders = [vars(value) for value in used if isinstance(value, types.ModuleType | type)]
+    return used + [holder[name] for holder in holders for name in names if name in holder]
+
+
+def _digest(value: object) -> str:
+    """Of the whole content, since a `repr` may leave some out."""
+    try:
+        return hashlib.sha256(pickle.dumps(value)).hexdigest()
+    except (pickle.PickleError, TypeError, AttributeError):
+        return uuid.uuid4().hex  # What cannot be described must match nothing.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self
 from laymap.errors import ChangedError, ClosedError, FormatError, LaymapError
 from laymap.layout.bytemap import Claim, Extent, extents
 from laymap.storage import Source
+from laymap.storage.lazy import cached_property
 
 if TYPE_CHECKING:
     from laymap.storage.prefetch import Ranges
@@ -32,7 +33,7 @@ class Opened:
         self._reopen = reopen
         self._parts = [part for item in parts for part in parts_of(item)]
 
-    @functools.cached_property
+    @cached_property
     def mapped(self) -> bool:
         """True if the data is mapped, False if it was read."""
         return any(part.source.mapped for part in self._parts)

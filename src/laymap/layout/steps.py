@@ -8,7 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from laymap.layout.expressions import COMPARISONS, Expression, both, call_of, field_of, is_truth
+from laymap.layout.expressions import (
+    COMPARISONS,
+    Expression,
+    as_python,
+    both,
+    call_of,
+    field_of,
+    is_truth,
+)
 from laymap.layout.order import ByteOrder
 
 _OPERATORS = {
@@ -54,8 +62,9 @@ class Steps:
     alone wherever the declaration does, so they run on one offset and on an array of offsets alike.
     """
 
-    def __init__(self, order: ByteOrder) -> None:
+    def __init__(self, order: ByteOrder, *, is_origin: bool) -> None:
         self.order = order
+        self._is_origin = is_origin
         self.lines: list[str | Run] = []
         self.conditions: list[str] = []
         self.constants: dict[str, Any] = {}
@@ -117,6 +126,8 @@ class Steps:
 
     def align(self, multiple: int) -> None:
         """Move to the next multiple, counted from the frame's start."""
+        if not self._is_origin:
+            raise NotCompilable("padding counts from the start of an outer layout")
         if self._anchor == "at":
             self.advance(str(-self._distance % multiple))
         else:
@@ -163,4 +174,7 @@ class Steps:
         for known, symbol in _OPERATORS.items():
             if function is known:
                 return f"({operands[0]} {symbol} {operands[1]})"
-        return f"{self.constant(function)}({', '.join(operands)})"
+        result = f"{self.constant(function)}({', '.join(operands)})"
+        if function in (both, int) or getattr(function, "__objclass__", None) is bytes:
+            return result  # These give no numpy number, and a call would slow every frame.
+        return f"{self.constant(as_python)}({result})"

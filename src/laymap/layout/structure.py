@@ -1,7 +1,6 @@
 """Fields made of other fields: conditions, nesting, repetition, and layouts built at run time."""
 
 import contextlib
-import functools
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, cast
@@ -16,6 +15,7 @@ from laymap.layout.order import ByteOrder
 from laymap.layout.reading import Reader
 from laymap.layout.steps import Steps
 from laymap.layout.writing import Writer
+from laymap.storage.lazy import cached_property
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ class Nested(Field):
         if isinstance(inner, type):
             self.inner.check_given(given)
 
-    @functools.cached_property
+    @cached_property
     def inner(self) -> Declaration:
         return declaration_of(self._inner if isinstance(self._inner, type) else self._inner())
 

@@ -17,6 +17,7 @@ from laymap.storage import Source, Stamp, StrPath, open_consistent
 from laymap.storage.atomic import wait_for_writer
 from laymap.storage.cache import MIN_WORK_BYTES, CacheOption, absolute_option, derive
 from laymap.storage.joined import PINNED_FILES, JoinedFiles, Placement
+from laymap.storage.lazy import cached_property
 from laymap.storage.progress import report
 from laymap.storage.source import describe
 from laymap.storage.threads import map_overlapped
@@ -85,7 +86,7 @@ class Catalog:
             for files, sidecar in self.shards
         ]
 
-    @functools.cached_property
+    @cached_property
     def finder(self) -> KeyFinder:
         table = self.derived(KeyTable, lambda: build_key_table(self.index), 8 * self.index.count)
         return KeyFinder(self.index, table)

@@ -17,6 +17,7 @@ from laymap.records.recordset import RecordSet
 from laymap.records.selection import Rows, Selection, all_rows, pick, read_only
 from laymap.records.store import Store
 from laymap.storage import Source
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import Ranges
 from laymap.storage.prefetcher import Hints
 
@@ -89,6 +90,11 @@ class ConcatStore(Store[Any]):
         return values + before if before else values
 
     def column(self, name: str, selection: Selection) -> NDArray[Any]:
+        if name == "size" and len(selection) < self.count:  # Finding one may take a read.
+            sizes = np.empty(len(selection), np.int64)
+            for number, places, own in self._split(all_rows(selection)):
+                sizes[places] = self.parts[number].select(own).sizes
+            return read_only(sizes)
         columns = [self._column(number, name) for number in range(len(self.parts))]
         if len({column.shape[1:] for column in columns}) > 1:
             raise ValueError(f"the sets' {name}s differ in shape; take them from each set")
@@ -103,14 +109,11 @@ class ConcatStore(Store[Any]):
         )
 
     def find(self, key: object) -> list[int]:
-        found = []
-        for part, first in zip(self.parts, self._firsts, strict=True):
-            rows = part._store.find(key)
-            if isinstance(shown := part._selection, range):
-                found += sorted(first + shown.index(row) for row in rows if row in shown)
-            elif rows:
-                found += (first + np.flatnonzero(np.isin(shown, rows))).tolist()
-        return found
+        return [
+            first + position
+            for part, first in zip(self.parts, self._firsts, strict=True)
+            for position in part._positions_at(part._store.find(key))
+        ]
 
     @property
     def classes(self) -> Sequence[str] | None:
@@ -133,7 +136,7 @@ class OffsetLabelStore(ConcatStore):
 
     parts: Sequence[LabelledSet[Any, Any]]
 
-    @functools.cached_property
+    @cached_property
     def _offsets(self) -> list[int]:
         return list(itertools.accumulate((part._class_count for part in self.parts), initial=0))
 
@@ -169,7 +172,8 @@ class MappedStore(ConcatStore):
         )
 
     def read(self, rows: Rows) -> list[Any]:
-        return list(map(self._function, self._read_part(0, rows)))
+        # The built-in `map` would take a StopIteration from the function for the end.
+        return [self._function(item) for item in self._read_part(0, rows)]
 
     def single_reader(self, selection: Selection) -> tuple[Sequence[int], Callable[[int], Any]]:
         function, records = self._function, self.parts[0]

@@ -1,6 +1,5 @@
 """Reading the records of a catalog: by the sizes in its index, or by their frames."""
 
-import functools
 import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from laymap.records.payloads import VECTOR_MIN, payload_reader
 from laymap.records.selection import Rows, Selection, all_rows, pick, read_only, rows_at
 from laymap.records.store import Store
 from laymap.storage import Bytes, Source
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import Ranges, by_file
 from laymap.storage.prefetcher import Hints, Prefetcher
 
@@ -97,11 +97,11 @@ class FileStore(Store[Item]):
             error.line = line_number(self.files[number], offset)
         return _of_record(error)
 
-    @functools.cached_property
+    @cached_property
     def _names(self) -> list[str]:
         return names_of(self._index)
 
-    @functools.cached_property
+    @cached_property
     def _field_table(self) -> tuple[Numbers, Numbers]:
         return np.asarray(self._index.field_bounds), np.asarray(self._index.fields)
 

@@ -75,9 +75,9 @@ class Frames(Container[T]):
 
     name = "frames"
 
-    def __init__(self, frame: type[T], given: Mapping[str, Any]) -> None:
+    def __init__(self, frame: type[T], given: Mapping[str, Any], mapped: bool) -> None:
         declaration_of(frame).check_given(given)
-        self._frame, self._given = frame, given
+        self._frame, self._given, self._mapped = frame, given, mapped
 
     @property
     def index_options(self) -> object:
@@ -87,7 +87,7 @@ class Frames(Container[T]):
         return (Entries(*run) for run in frame_runs(self._frame, shard.file, **self._given))
 
     def decode(self, payload: Bytes, *columns: int) -> T:
-        source = Source.of_array(payload, "")
+        source = Source.of_array(payload, "", swaps=not self._mapped)
         value, end = resolve_at(self._frame, source, 0, None, **self._given)
         if end != len(payload):
             raise FormatError(expected=f"the {len(payload):,} bytes that were indexed", found=end)
@@ -131,4 +131,4 @@ def open_records(
         >>> laymap.open_records("words.bin", layout=Word)[1].letters
         'see'
     """
-    return open_set(paths, Frames(layout, given), mmap=mmap, writable=writable, cache=cache)
+    return open_set(paths, Frames(layout, given, mmap), mmap=mmap, writable=writable, cache=cache)

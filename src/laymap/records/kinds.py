@@ -1,6 +1,5 @@
 """Record sets with more members: those of bytes, and those of labelled items."""
 
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from laymap.errors import FormatError
 from laymap.records import copying
 from laymap.records.recordset import Positions, RecordSet
 from laymap.storage import Bytes
+from laymap.storage.lazy import cached_property
 
 Item = TypeVar("Item")
 Label = TypeVar("Label")
@@ -80,7 +80,7 @@ def _width(lengths: NDArray[np.int64], width: int | None, positions: Positions) 
 class LabelledSet(RecordSet[tuple[Item, Label]]):
     """A record set whose items are pairs of a body, such as an image file, and its label."""
 
-    @functools.cached_property
+    @cached_property
     def labels(self) -> NDArray[Any]:
         """Every record's label, found with no body read."""
         return self.column("label")
@@ -90,7 +90,7 @@ class LabelledSet(RecordSet[tuple[Item, Label]]):
         """The name of each class, by label; None if the files have no names for them."""
         return self._store.classes
 
-    @functools.cached_property
+    @cached_property
     def _class_count(self) -> int:
         """Of the whole set, so that all its subsets agree."""
         if self.classes is not None:

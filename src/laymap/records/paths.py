@@ -52,7 +52,7 @@ def expand(
         return [paths]
     if not keep_folders and os.path.isdir(name):
         return list(_in_folder(name, suffixes, sidecars))
-    if os.path.exists(name):
+    if os.path.lexists(name):
         return [paths]
     if name.startswith("pipe:"):
         raise FormatError("it is a command, and laymap runs none", path=name, hint="name the files")
@@ -62,7 +62,7 @@ def expand(
     if not (matches := [match for match in matches if not match.lower().endswith(sidecars)]):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
     _require_every_shard(matches, name)
-    return again(matches)
+    return list(dict.fromkeys(again(matches)))  # `**` matches a folder and its files too.
 
 
 def is_pattern(name: str) -> bool:

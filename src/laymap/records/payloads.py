@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -17,6 +16,7 @@ from laymap.records.copying import rows_of, slices, windows
 from laymap.records.index import Numbers
 from laymap.records.selection import Rows, Selection, digest, pick, read_only, rows_at
 from laymap.storage import Bytes
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetcher import Prefetcher, finish
 
 VECTOR_MIN = 16
@@ -25,6 +25,8 @@ PAGE_BYTES = 1 << 12
 
 _SAMPLED_RECORDS = 1024
 _HEADS_AT_ONCE = 1 << 13
+_MIN_KEPT_SUBSET = 1 << 14
+"""The sizes of a split are worth a cache entry; those of each batch are not."""
 
 
 class Payloads(abc.ABC):
@@ -137,7 +139,7 @@ class FramedPayloads(Payloads):
         read = self._framing.slicer("data", files.data, files.limits, files.shift, self._general)
         return pick(self._spans[:, 0], selection).data, read
 
-    @functools.cached_property
+    @cached_property
     def _columns(self) -> Callable[[Numbers], tuple[Any, ...]]:
         assert self._files.data is not None
         return self._framing.columns(self._files.data, "valid", "data.start", "data.stop")
@@ -149,7 +151,7 @@ class FramedPayloads(Payloads):
         valid &= stops <= self._files.limits_at(addresses)
         return starts, stops, (~valid).nonzero()[0].tolist()
 
-    @functools.cached_property
+    @cached_property
     def _values(self) -> Callable[[Any, int], tuple[Any, ...]]:
         return self._framing.values("valid", "data.start", "data.stop")
 
@@ -169,7 +171,7 @@ class FramedPayloads(Payloads):
             valid = False
         return stored[start:stop] if valid and stop <= len(stored) else self._general(address)
 
-    @functools.cached_property
+    @cached_property
     def _largest(self) -> int:
         """The most to fetch for one record, since an index may leave out those that follow it."""
         count = len(self._spans)
@@ -246,7 +248,8 @@ class FramedPayloads(Payloads):
             values: Any = Streamed((len(selection),), np.dtype(np.int64), blocks())
             return Sizes(values=values)
 
-        work = len(selection) * PAGE_BYTES
+        is_kept = len(selection) >= min(len(self._spans) // 2, _MIN_KEPT_SUBSET)
+        work = len(selection) * PAGE_BYTES if is_kept else 0
         return np.asarray(self._catalog.derived(Sizes, build, work, digest(selection)).values)
 
 

@@ -12,13 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 from laymap.errors import FormatError
 from laymap.layout import Extent, Opened, block_slices
 from laymap.records.inspection import summarise, unreadable_records
-from laymap.records.keys import KeyArray
+from laymap.records.keys import KeyArray, LazyKeys
 from laymap.records.payloads import VECTOR_MIN
+from laymap.records.pickling import SubsetOp, Whole, replay
 from laymap.records.planning import PeekableSampler, Plan, plans
 from laymap.records.planning import Positions as Positions
 from laymap.records.selection import Rows, Selection, digest, read_only, rows_at
 from laymap.records.store import Store
 from laymap.storage import Source
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import Ranges
 from laymap.storage.prefetcher import READS_PER_POLL, Hints, finish
 from laymap.storage.preloader import Preloader
@@ -26,11 +28,12 @@ from laymap.storage.preloader import Preloader
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Key: TypeAlias = int | str | np.integer[Any]
-SubsetOp: TypeAlias = tuple[str, tuple[Any, ...]]
-"""A method and its arguments, which narrow a set. A subset pickles as these."""
 
 _RUN_BYTES = 1 << 22
 _RUN_RECORDS = 1024
+_INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+"""Not all that have `__index__`: a torch tensor of one position is a batch."""
+_KEY_LISTS = frozenset({list, tuple, LazyKeys})
 
 
 class RecordSet(Opened, Generic[Item]):
@@ -78,16 +81,16 @@ class RecordSet(Opened, Generic[Item]):
     def __getitem__(self, position: Any) -> Any:
         # Taking from an iterator is the cheapest way to count down to the next test for cold data.
         for _ in self._warm_reads:
+            if type(position) not in _INTEGERS:
+                break
             try:
                 locator = self._locators[position]
-            except (TypeError, IndexError, NotImplementedError):
+            except IndexError:
                 break
-            if type(locator) is int:
-                try:
-                    return self._read_one(locator)
-                except FormatError as error:
-                    raise _numbered(error, operator.index(position) % self._count) from None
-            break
+            try:
+                return self._read_one(locator)
+            except FormatError as error:
+                raise _numbered(error, int(position) % self._count) from None
         return self._selected(position)
 
     def _selected(self, index: Any) -> Any:
@@ -145,7 +148,8 @@ class RecordSet(Opened, Generic[Item]):
             and self._store.is_warm(len(positions))
         ):
             try:
-                return list(map(self._read_one, map(self._locators.__getitem__, positions)))
+                read, locators = self._read_one, self._locators
+                return [read(locators[position]) for position in positions]
             except (TypeError, IndexError, NotImplementedError, FormatError):
                 pass  # The general path says what is wrong.
         return self._read(self._requested(positions), positions)
@@ -192,7 +196,7 @@ class RecordSet(Opened, Generic[Item]):
         """
         self._prefetch(self._rows(positions), ahead=True)
 
-    @functools.cached_property
+    @cached_property
     def keys(self) -> KeyArray:
         """What the files call each record: an integer array, or a lazy array of strings."""
         return self._store.keys(self._selection)
@@ -215,19 +219,22 @@ class RecordSet(Opened, Generic[Item]):
     def position_of(self, key: list[Any] | NDArray[Any]) -> NDArray[np.int64]: ...
     def position_of(self, key: Any) -> Any:
         """Like `by_key`, for the position, or an array of positions."""
-        if type(key) is list or (type(key) is np.ndarray and key.ndim):
+        if type(key) in _KEY_LISTS or (type(key) is np.ndarray and key.ndim):
             return self._positions_of(key)
-        selection = self._selection
-        for row in reversed(self._store.find(key)):
-            if isinstance(selection, range):
-                if row in selection:
-                    return selection.index(row)
-            else:
-                order = self._selection_order
-                place = int(selection.searchsorted(row, "right", sorter=order)) - 1
-                if place >= 0 and selection[order[place]] == row:
-                    return int(order[place])
-        raise KeyError(key)
+        rows, shown = self._store.find(key), self._selection
+        if rows and type(shown) is range and shown.step > 0 and rows[-1] in shown:
+            return shown.index(rows[-1])
+        if not (positions := self._positions_at(rows)):
+            raise KeyError(key)
+        return positions[-1]
+
+    def _positions_at(self, rows: Sequence[int]) -> list[int]:
+        """Every position that shows one of some rows of the store, in order."""
+        if isinstance(shown := self._selection, range):
+            return sorted(shown.index(row) for row in rows if row in shown)
+        order = self._selection_order
+        bounds = [shown.searchsorted([row, row + 1], sorter=order) for row in rows]
+        return sorted(place for start, stop in bounds for place in order[start:stop].tolist())
 
     def _positions_of(self, keys: Any) -> NDArray[np.int64]:
         shown = self._selection
@@ -237,16 +244,16 @@ class RecordSet(Opened, Generic[Item]):
                 return rows - shown.start
         return np.fromiter(map(self.position_of, keys), np.int64, len(keys))
 
-    @functools.cached_property
+    @cached_property
     def _selection_order(self) -> NDArray[np.intp]:
         return np.argsort(self._selection, kind="stable")
 
-    @functools.cached_property
+    @cached_property
     def sizes(self) -> NDArray[np.int64]:
         """The bytes of each record's payload, found with no payload read."""
         return self.column("size")
 
-    @functools.cached_property
+    @cached_property
     def offsets(self) -> NDArray[np.int64]:
         """Where each record starts, counting through the files in order."""
         return self.column("offset")
@@ -366,7 +373,7 @@ class RecordSet(Opened, Generic[Item]):
         )
         return f"<{type(self).__name__} of {self._store.title}{ops}: {self._count:,} records>"
 
-    @functools.cached_property
+    @cached_property
     def mapped(self) -> bool:
         """True if the data is mapped, False if it is read."""
         return self._store.mapped
@@ -385,7 +392,7 @@ class RecordSet(Opened, Generic[Item]):
         yield from self._store.problems(self)
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _replay_subset_ops, (*super().__reduce__(), self._subset_ops)
+        return replay, (Whole.of(self._reopen, super().__reduce__()), self._subset_ops)
 
     def _held_sources(self) -> Iterable[Source]:
         return self._store.sources
@@ -406,11 +413,3 @@ def _numbered(error: FormatError, position: int) -> FormatError:
     if name == "record":
         error.field = f"record {position}{comma}{inner}"
     return error
-
-
-def _replay_subset_ops(
-    unpickle: Callable[..., Any], arguments: tuple[Any, ...], ops: Sequence[SubsetOp]
-) -> Any:
-    return functools.reduce(
-        lambda part, op: getattr(part, op[0])(*op[1]), ops, unpickle(*arguments)
-    )

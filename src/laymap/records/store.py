@@ -1,7 +1,6 @@
 """What a record set reads through: rows, with no notion of subsets, samplers or pickles."""
 
 import abc
-import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -13,6 +12,7 @@ from laymap.layout import Extent
 from laymap.records.keys import KeyArray, as_integer
 from laymap.records.selection import Rows, Selection, all_rows, read_only
 from laymap.storage import Bytes, Source
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import Ranges
 from laymap.storage.prefetcher import Hints
 
@@ -65,12 +65,12 @@ class Store(abc.ABC, Generic[Item]):
     def byte_map(self) -> list[Extent]:
         """What lies in each file."""
 
-    @functools.cached_property
+    @cached_property
     def shown(self) -> Selection:
         """The rows of the set as it is opened; a format may hide some."""
         return range(self.count)
 
-    @functools.cached_property
+    @cached_property
     def stored_bytes(self) -> int:
         """The size of the data."""
         return sum(file.size for file in self.files)

@@ -72,6 +72,8 @@ class Space(NamedTuple):
 
 
 spaces: "weakref.WeakKeyDictionary[mmap.mmap, Space]" = weakref.WeakKeyDictionary()
+_mapped_addresses: set[int] = set()
+"""One for each file that is mapped in any space."""
 
 
 class JoinedFiles:
@@ -94,6 +96,7 @@ class JoinedFiles:
         self._unopened = set(range(len(files)))
         self._locks: dict[tuple[int, int], threading.Lock] = {}
         self._space = Space([file.path for file in files], placement, set())
+        self._addresses: list[int] = []
         self.data: Bytes | None = None
         first = files[0]
         if len(files) == 1 and (first.memory is not None or (mmap and sys.platform == "win32")):
@@ -183,6 +186,7 @@ class JoinedFiles:
             refuse_failed_mapping(self.files[0].path, size, error.errno or 0, self._writable)
             return None
         spaces[space] = self._space
+        weakref.finalize(space, _mapped_addresses.difference_update, self._addresses)
         start = -address_of(np.frombuffer(space, np.uint8)) % HUGE_PAGE_BYTES
         if len(self.files) > 1:
             return np.ndarray(size, np.uint8, space, start)
@@ -190,11 +194,13 @@ class JoinedFiles:
 
     def _open(self, number: int) -> None:
         source = self.files[number]
-        has_room = sum(len(space.mapped) for space in list(spaces.values())) < MAX_MAPPED_FILES
+        has_room = len(_mapped_addresses) < MAX_MAPPED_FILES
         if self.data is not None and source.stamp.regular and source.size and has_room:
             base = self._bases[number]
             place = self.data[base : base + source.size]
-            if self._map(source.open_again(), address_of(place)):
+            if self._map(source.open_again(), address := address_of(place)):
+                self._addresses.append(address)
+                _mapped_addresses.add(address)
                 self._space.mapped.add(number)
                 self._place(number, place, mapped=True)
                 return

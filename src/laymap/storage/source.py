@@ -36,7 +36,7 @@ class Source:
 
     __slots__ = (
         *("__weakref__", "_buffer", "_checksum", "_hinting", "_reading", "_root", "_swapped"),
-        *("mapped", "memory", "path", "size", "stamp", "writable"),
+        *("_swaps", "mapped", "memory", "path", "size", "stamp", "writable"),
     )
 
     def __init__(
@@ -47,6 +47,7 @@ class Source:
         self.size = stamp.size
         self.mapped = False
         self.writable = writable
+        self._swaps = True
         self.memory: Bytes | None = None
         """The whole file as a plain array, which slices faster than a memmap; or None."""
         self._root: Bytes | None = None
@@ -90,9 +91,14 @@ class Source:
         return cls.of_array(np.frombuffer(bytearray(data) if writable else data, np.uint8), name)
 
     @classmethod
-    def of_array(cls, data: Bytes, name: str) -> "Source":
-        """Like `from_bytes`, for a uint8 array such as a record, which is not copied."""
-        return cls(name, data, Stamp(len(data), 0, 0, 0, regular=False))
+    def of_array(cls, data: Bytes, name: str, *, swaps: bool = True) -> "Source":
+        """Like `from_bytes`, for a uint8 array such as a record, which is not copied.
+
+        Unless it `swaps`, its views keep their stored byte order, as those of a mapping do.
+        """
+        source = cls(name, data, Stamp(len(data), 0, 0, 0, regular=False))
+        source._swaps = swaps
+        return source
 
     @classmethod
     def _whole(cls, file: File, mmap: bool, writable: bool) -> "Source":
@@ -179,7 +185,7 @@ class Source:
         if data is None:
             data, offset = self.slice(offset, span_of(dtype.itemsize, shape, strides)), 0
         view = np.ndarray(shape, dtype, data, offset, strides)
-        if dtype.isnative:
+        if dtype.isnative or not self._swaps:
             return view
         if strides is not None and view.size and not any(step % dtype.itemsize for step in strides):
             # Swapping the span keeps the strides, which may repeat it any number of times.

@@ -17,6 +17,7 @@ from laymap.formats.nntrainer.sizing import Node, OutputShapes, Sizer
 from laymap.formats.nntrainer.values import shape_text
 from laymap.layout import Opened
 from laymap.storage import StrPath, atomic_write
+from laymap.storage.lazy import cached_property
 
 
 class Graph(Opened):
@@ -55,7 +56,7 @@ class Graph(Opened):
         )
         super().__init__(reopen, files.sources.values())
 
-    @functools.cached_property
+    @cached_property
     def _sizer(self) -> Sizer:
         tensor_type = self._model.get("model_tensor_type", "FP32-FP32")
         return Sizer(self._steps, self._rules, self._output_shapes, tensor_type)

@@ -1,6 +1,5 @@
 """A record set read through the image header: bodies with their labels."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, cast
@@ -26,6 +25,7 @@ from laymap.records.payloads import VECTOR_MIN
 from laymap.records.selection import Rows, Selection
 from laymap.storage import Bytes
 from laymap.storage.cache import CacheOption
+from laymap.storage.lazy import cached_property
 
 Image: TypeAlias = tuple[Bytes, Label]
 
@@ -64,7 +64,7 @@ class ImageStore(FileStore[Image]):
     def _order_at(self, address: int) -> ByteOrder:
         return _ORDER_BY_FIRST_BYTE[self.payloads.view(address, address + 1).item()]
 
-    @functools.cached_property
+    @cached_property
     def _header_columns(self) -> Callable[[Rows], tuple[Any, ...]]:
         data, names = (
             cast(Bytes, self.catalog.joined.data),

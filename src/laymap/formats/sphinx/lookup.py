@@ -5,7 +5,6 @@ so a large one is searched by sorted keys. Both follow the one order of `_BACK_O
 """
 
 import bisect
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -18,6 +17,7 @@ from laymap.formats.sphinx.phones import Phones
 from laymap.formats.sphinx.sequences import Ids
 from laymap.formats.sphinx.tree import level_sizes
 from laymap.layout import checked_ids
+from laymap.storage.lazy import cached_property
 
 MAX_TABULATED_PHONES = 100
 """A table takes 16 bytes times the cube of the phone count: 1.2 MB for English, 16 MB here."""
@@ -134,7 +134,7 @@ class Triphones:
         answers = (_backed_off(table, self._phones.sil) if nearest else table).reshape(-1)
         return _finder(self._names, answers.data, answers.take)
 
-    @functools.cached_property
+    @cached_property
     def _exact_table(self) -> Ids:
         phones = self._phones
         keys = phones.keys()

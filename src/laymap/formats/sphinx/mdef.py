@@ -1,6 +1,5 @@
 """The model definition: phones, triphones and their senones."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -25,6 +24,7 @@ from laymap.formats.sphinx.senones import Senones, VaryingSenones, senone_maps
 from laymap.formats.sphinx.tree import tree_problems
 from laymap.layout import ByteOrder, LazyArray, Opened, checked_ids, save
 from laymap.storage import Source, StrPath
+from laymap.storage.lazy import cached_property
 
 _FORMS = {"text": "txt|text", "binary": "bin|binary"}
 
@@ -58,27 +58,27 @@ class Mdef(Opened):
         self.n_sen = tables.n_sen
         self.n_tmat = tables.n_tmat
 
-    @functools.cached_property
+    @cached_property
     def _phones(self) -> Phones:
         return Phones(self.stored)
 
-    @functools.cached_property
+    @cached_property
     def _names(self) -> Names:
         return Names(self.ciname, "base phone")
 
-    @functools.cached_property
+    @cached_property
     def _triphones(self) -> Triphones:
         return Triphones(self._phones, self._names)
 
-    @functools.cached_property
+    @cached_property
     def _exact(self) -> Finder:
         return self._triphones.finder(nearest=False)
 
-    @functools.cached_property
+    @cached_property
     def _nearest(self) -> Finder:
         return self._triphones.finder(nearest=True)
 
-    @functools.cached_property
+    @cached_property
     def _senone_maps(self) -> tuple[NDArray[Any], NDArray[Any]]:
         return senone_maps(self._phones)
 
@@ -107,7 +107,7 @@ class Mdef(Opened):
         """For each senone, its base phone; -1 if no phone uses it."""
         return self._senone_maps[1]
 
-    @functools.cached_property
+    @cached_property
     def senones(self) -> LazyArray:
         """`senones[phone_ids]` gives senone sequences; a list of them where state counts vary."""
         return (Senones if self.n_emit_state else VaryingSenones)(self._phones)

@@ -1,6 +1,5 @@
 """The text model definition, and reading it into the tables that the binary one stores."""
 
-import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -29,6 +28,7 @@ from laymap.layout import (
     rows,
     text_lines,
 )
+from laymap.storage.lazy import cached_property
 
 VERSION = "0.3"
 ATTRIBUTES = ("n/a", "filler")
@@ -237,7 +237,7 @@ class TextTables:
         if (repeated := first_repeat(keys)) is not None:
             raise self.error("phone", self.n_ciphone + repeated, problem="a repeated triphone")
 
-    @functools.cached_property
+    @cached_property
     def _distinct(self) -> tuple[Ids, Sequences]:
         return self._rows.distinct()
 
@@ -249,7 +249,7 @@ class TextTables:
     def n_sseq(self) -> int:
         return len(self._distinct[1])
 
-    @functools.cached_property
+    @cached_property
     def sseq(self) -> Ids:
         return self._distinct[1].values.astype(np.uint16 if self.n_sen <= 1 << 16 else np.int32)
 
@@ -257,7 +257,7 @@ class TextTables:
     def sseq_len(self) -> Ids | None:
         return None if self.n_emit_state else self._distinct[1].lengths
 
-    @functools.cached_property
+    @cached_property
     def cd_tree(self) -> NDArray[np.void]:
         return build_tree(self.phone, self.n_ciphone)
 

@@ -20,6 +20,7 @@ from laymap.formats.sphinx.sendump import Sendump
 from laymap.formats.sphinx.settings import read_feat_params, read_noisedict
 from laymap.layout import ByteOrder, LazyArray, Opened, array_blocks, checked_ids
 from laymap.storage import Source, StrPath, open_folder
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import prefetch_if_cold
 
 
@@ -52,7 +53,7 @@ class Model(Opened):
     def _values(self, name: str) -> NDArray[Any] | None:
         return self._files.s3[name].values if name in self._files.s3 else None
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> LazyArray:
         """`weights[senones]` gives probabilities of shape (..., stream, density).
 
@@ -71,13 +72,13 @@ class Model(Opened):
         """The transitions as the decoder quantises them; 255 is impossible."""
         return read_only(transition_costs(np.asarray(self.transition_counts)))
 
-    @functools.cached_property
+    @cached_property
     def feat_params(self) -> dict[str, str]:
         """The settings in `feat.params`, named without their dash; empty without that file."""
         source = self._files.feat_params
         return read_feat_params(source) if source else {}
 
-    @functools.cached_property
+    @cached_property
     def noisedict(self) -> dict[str, tuple[str, ...]]:
         """The filler words in `noisedict`, with their phones; empty without that file."""
         source = self._files.noisedict

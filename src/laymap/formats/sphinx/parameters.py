@@ -1,6 +1,5 @@
 """One parameter file of a model: Gaussians, weights, transitions, a transform or a map."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -36,6 +35,7 @@ from laymap.formats.sphinx.s3 import (
 from laymap.formats.sphinx.sendump_layout import plain_sendump
 from laymap.layout import ByteOrder, LazyArray, Opened, replaced, save
 from laymap.storage import Source, StrPath
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import prefetch_if_cold
 
 
@@ -76,13 +76,13 @@ class Parameters(Opened):
         self.values: NDArray[Any] = self.stored.body.values
         """The payload, as a view. Gaussians have one flat row for each codebook."""
 
-    @functools.cached_property
+    @cached_property
     def streams(self) -> tuple[NDArray[np.float32], ...]:
         """Of Gaussians: views of shape (codebook, density, dimension), one for each stream."""
         body = self.stored.body
         return body.streams() if isinstance(body, Gaussians) else ()
 
-    @functools.cached_property
+    @cached_property
     def probabilities(self) -> LazyArray:
         """Of weights and transitions: the stored counts, with each last-axis row normalised."""
         return Normalised(self.values)

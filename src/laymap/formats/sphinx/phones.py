@@ -1,6 +1,5 @@
 """The phone entries of either kind of mdef. No stored id is used before its range is checked."""
 
-import functools
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from laymap.formats.sphinx.mdef_binary import BinaryMdef
 from laymap.formats.sphinx.mdef_text import TextTables
 from laymap.formats.sphinx.sequences import Ids, Sequences
 from laymap.formats.sphinx.tree import LEVELS, first_repeat, level_sizes, triphone_keys
+from laymap.storage.lazy import cached_property
 
 Tables: TypeAlias = BinaryMdef | TextTables
 
@@ -75,7 +75,7 @@ class Phones:
         if (index := first_repeat(keys)) is not None:
             yield self.tables.error("phone", self.n_ciphone + index, problem="a repeated triphone")
 
-    @functools.cached_property
+    @cached_property
     def sequences(self) -> Sequences:
         """The distinct senone sequences, whose values are not yet checked."""
         raise_first(self._length_problems())

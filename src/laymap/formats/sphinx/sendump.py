@@ -1,6 +1,5 @@
 """Opening a sendump, and getting probabilities back from it."""
 
-import functools
 import math
 from typing import Any
 
@@ -15,6 +14,7 @@ from laymap.formats.sphinx.s3 import Matrices, with_checksum
 from laymap.formats.sphinx.sendump_layout import Packed, read_sendump, settings_of
 from laymap.layout import ByteOrder, LazyArray, Opened, replaced, save
 from laymap.storage import Source, StrPath
+from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import prefetch_if_cold
 
 _ROW_ALIGNMENT = 4
@@ -68,12 +68,12 @@ class Sendump(Opened):
     def _accessor(self, table: NDArray[Any]) -> LazyArray:
         return Quantised(self.codes, self.shape[0], table, packed=self.clusters is not None)
 
-    @functools.cached_property
+    @cached_property
     def costs(self) -> LazyArray:
         """`costs[senones]` gives the decoder's costs, of shape (..., stream, density)."""
         return self._accessor(self._cost_of_code)
 
-    @functools.cached_property
+    @cached_property
     def weights(self) -> LazyArray:
         """`weights[senones]` gives the probability of each cost. Their sums are only near 1."""
         costs = self._cost_of_code.astype(np.float64)
