@@ -127,7 +127,8 @@ def _line_feeds(block: Bytes) -> NDArray[np.int64]:
     np.equal(block, _LF, out=words.view(bool)[: len(block)])
     places = (words != 0).nonzero()[0]
     within = words.take(places).view(bool).nonzero()[0]
-    return places.take(within >> 3) * 8 + (within & 7)
+    found: NDArray[np.int64] = places.take(within >> 3) * 8 + (within & 7)
+    return found
 
 
 def _without_line_ends(block: Bytes, ends: NDArray[np.int64]) -> tuple[NDArray[np.int64], ...]:

@@ -90,7 +90,9 @@ def array(
 def array(element: Any, *shape: Any, **placement: Unpack[Placement]) -> NDArray[Any]:
     """An array in C order, of a numpy type or of a fixed-size layout.
 
-    It follows the layout's byte order, unless the type spells one out, as ">f4" does.
+    Args:
+        element: It follows the layout's byte order, unless it spells one out, as ">f4" does.
+        *shape: Numbers, earlier fields or expressions of them.
     """
     if len(shape) == 1 and type(shape[0]) is tuple:
         shape = shape[0]

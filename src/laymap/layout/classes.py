@@ -166,7 +166,21 @@ def resolve_at(
 def load(
     path: StrPath, cls: type[T], /, *, mmap: bool = True, writable: bool = False, **given: Any
 ) -> T:
-    """Open a file as a layout."""
+    """Open a file as a layout; `laymap.open(path, layout=cls)` does the same.
+
+    Args:
+        path: The file.
+        cls: A `@layout` class.
+        mmap: False reads the file instead of mapping it.
+        writable: True gives private copy-on-write pages; the file never changes.
+        **given: The values of the layout's `given()` fields.
+
+    Returns:
+        A value of `cls`, whose arrays are views of the file.
+
+    Raises:
+        FormatError: The file breaks the layout; the error names the field and the offset.
+    """
     return resolve(cls, Source.open(path, mmap=mmap, writable=writable), **given)
 
 

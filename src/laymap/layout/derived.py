@@ -52,6 +52,12 @@ class Bits(Computed):
         super().__init__((word >> lowest if lowest else word) & (1 << count) - 1)
         self.word, self.lowest, self.count = field_of(word), lowest, count
 
+    def compile(self, steps: Steps) -> None:
+        if self.lowest == 0 and steps.widths.get(self.word) == self.count:
+            steps.alias(self, self.word)
+        else:
+            super().compile(steps)
+
     def write(self, writer: Writer, value: Any) -> None:
         if value != (stored := writer.evaluate(self.expression)):
             expected = f"{stored:,}, as its {self.count} bits say{writer.explain(self.expression)}"

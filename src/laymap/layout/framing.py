@@ -15,6 +15,7 @@ from laymap.layout.declaration import declaration_of
 from laymap.layout.derived import Bits
 from laymap.layout.field import MISSING, Field
 from laymap.layout.order import ByteOrder
+from laymap.layout.scalars import Scalar
 from laymap.layout.steps import NotCompilable as NotCompilable
 from laymap.layout.steps import Run, Steps
 from laymap.storage import Bytes
@@ -24,6 +25,7 @@ Offsets: TypeAlias = NDArray[np.int64]
 
 _FAULTS = (struct.error, ArithmeticError, ValueError, LookupError, AttributeError)
 """What the lines raise for a damaged frame. Reading it in the general way says what is wrong."""
+_NUMBER = re.compile(r"\b\d{1,18}\b")
 
 _HOP = """
 def function(buffer, at, limit, most, add, stop=1 << 63):
@@ -50,7 +52,7 @@ def function(buffer, data, limits, shift, fallback):
             {lines}
         except FAULTS:
             return fallback(at)
-        if {valid} and {stop} <= limits[at >> shift]:
+        if {valid} and {stop} <= {limit}:
             return data[{start} : {stop}]
         return fallback(at)
     return read
@@ -83,14 +85,21 @@ class Framing:
         where: Mapping[str, int] | None = None,
     ) -> None:
         self._steps = steps = Steps(ByteOrder(order), is_origin=not isinstance(frame, Field))
-        self._fields: Mapping[str, Field] = {}
+        self._fields = {} if isinstance(frame, Field) else declaration_of(frame).fields
+        wanted = {self._fields[name]: value for name, value in (where or {}).items()}
+        # That a word's top bits are zero is one comparison, and the rest then needs no mask.
+        for field, value in list(wanted.items()):
+            if isinstance(field, Bits) and value == 0 and _is_top(field, steps.order):
+                steps.widths[field.word] = field.lowest
+                del wanted[field]
         if isinstance(frame, Field):
             frame.compile(steps)
         else:
-            self._fields = declaration_of(frame).fields
             declaration_of(frame).compile(steps, given or {})
-        for name, value in (where or {}).items():
-            steps.require(f"{steps.value(self._fields[name])} == {value:d}")
+        for word, width in steps.widths.items():
+            steps.require(f"{steps.value(word)} < {1 << width}")
+        for field, value in wanted.items():
+            steps.require(f"{steps.value(field)} == {value:d}")
         self._runs = [line for line in steps.lines if isinstance(line, Run)]
         self._functions: dict[object, Callable[..., Any]] = {}
         self.alignment = steps.alignment
@@ -100,7 +109,8 @@ class Framing:
     def head(self) -> np.dtype[np.void]:
         """The numbers that a frame starts with."""
         run = self._runs[0]
-        names = {self._steps.variables.get(field): name for name, field in self._fields.items()}
+        variables = self._steps.variables
+        names = {variables.get(field): name for name, field in list(self._fields.items())[::-1]}
         return np.dtype(
             [(names[name], dtype) for name, dtype in zip(run.names, run.dtypes, strict=True)]
         )
@@ -146,11 +156,12 @@ class Framing:
     ) -> Callable[[int], Bytes]:
         """A function from a frame's offset to a view of one of its fields, in one Python call.
 
-        A frame that is not valid, or whose field passes `limits[offset >> shift]`, goes to
-        `fallback`.
+        A frame that is not valid, or whose field passes `limits[offset >> shift]`, or `limits` if
+        that is a number, goes to `fallback`.
         """
         start, stop = self._steps.extents[field]
-        make = self._compiled(_SLICER, start=start, stop=stop)
+        limit = "limits" if isinstance(limits, int) else "limits[at >> shift]"
+        make = self._compiled(_SLICER, start=start, stop=stop, limit=limit)
         read: Callable[[int], Bytes] = make(data.data, data, limits, shift, fallback)
         return read
 
@@ -201,8 +212,20 @@ class Framing:
             lines += own
         indent = template.partition("{lines}")[0].rpartition("\n")[2]
         body = textwrap.indent("\n".join(reversed(lines or ["pass"])), indent).lstrip()
-        exec(template.format(lines=body, **sources), names)
+        code = template.format(lines=body, **sources)
+        if per_column:  # numpy takes nearly twice as long over a step with a Python integer.
+            names |= {f"n{text}": np.array(int(text)) for text in _NUMBER.findall(code)}
+            code = _NUMBER.sub(r"n\g<0>", code)
+        exec(code, names)
         return self._functions.setdefault(key, names.pop("function"))
+
+
+def _is_top(field: Bits, order: ByteOrder) -> bool:
+    """Whether a bit field is the highest bits of an unsigned word."""
+    if not isinstance(field.word, Scalar):
+        return False
+    dtype = field.word.fixed_dtype(order)
+    return dtype.kind == "u" and field.lowest + field.count == 8 * dtype.itemsize
 
 
 def _gather(data: Bytes, dtype: np.dtype[Any], step: int) -> Callable[[Offsets], NDArray[Any]]:
@@ -213,8 +236,8 @@ def _gather(data: Bytes, dtype: np.dtype[Any], step: int) -> Callable[[Offsets],
     size, wide = dtype.itemsize, np.int64 if dtype.kind in "iu" else dtype
     if len(data) < size:
         return lambda offsets: np.zeros(len(offsets), wide)
-    words, shift = data[: len(data) - len(data) % size].view(dtype), size.bit_length() - 1
-    if step % size == 0 and size == 1 << shift and words.flags.aligned:
+    words, shift = data[: len(data) - len(data) % size].view(dtype), np.array(size.bit_length() - 1)
+    if step % size == 0 and size.bit_count() == 1 and words.flags.aligned:
         # `take` keeps many cache misses in flight, but would copy all of any other array first.
         return lambda offsets: words.take(offsets >> shift, mode="clip").astype(wide)
     every = np.ndarray(len(data) - size + 1, dtype, data, strides=(1,))

@@ -71,6 +71,8 @@ class Steps:
         self.variables: dict[object, str] = {}
         self.extents: dict[str, tuple[str, str]] = {}
         """The start and the stop of each field of the outermost layout."""
+        self.widths: dict[object, int] = {}
+        """The fields of which a valid frame sets only so many low bits."""
         self._aligned = ("", 1)
         self._anchor, self._distance = "at", 0
         self._run: Run | None = None
@@ -102,6 +104,10 @@ class Steps:
         if source in self._naturals:
             self._naturals.add(name)
         return name
+
+    def alias(self, field: object, other: object) -> None:
+        """Give a field the variable of an earlier one."""
+        self.variables[field] = self.value(other)
 
     def nest(self, field: object, inner: Mapping[str, object]) -> None:
         """Make the values of a nested layout's fields reachable as attributes."""

@@ -16,9 +16,11 @@ _JOIN_BELOW_BYTES = 1 << 14
 """For larger ranges numpy's allocator, which reuses its pages, beats `bytearray.join`."""
 
 
-def slices(data: NDArray[Any], starts: NDArray[np.int64], stops: NDArray[np.int64]) -> list[Any]:
+def slices(
+    data: NDArray[Any] | memoryview, starts: NDArray[np.int64], stops: NDArray[np.int64]
+) -> list[Any]:
     """View each range."""
-    return list(map(data.__getitem__, map(slice, starts.tolist(), stops.tolist())))
+    return [data[start:stop] for start, stop in zip(starts.data, stops.data, strict=True)]
 
 
 def windows(data: Bytes, starts: NDArray[np.int64], width: int) -> Bytes:
@@ -36,21 +38,22 @@ def windows(data: Bytes, starts: NDArray[np.int64], width: int) -> Bytes:
         return rows
 
 
-def joined(data: Bytes, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> Bytes:
-    """Copy ranges end to end."""
-    lengths = stops - starts
-    longest, total = int(lengths.max(initial=0)), int(lengths.sum())
+def joined(
+    data: Bytes, starts: NDArray[np.int64], stops: NDArray[np.int64]
+) -> tuple[Bytes, NDArray[np.int64]]:
+    """Copy one or more ranges end to end. Also gives their bounds in the copy."""
+    lengths, bounds = stops - starts, np.zeros(len(starts) + 1, np.int64)
+    np.add.accumulate(lengths, out=bounds[1:])
+    longest, total = lengths.item(lengths.argmax()), bounds.item(-1)
     if total == longest * len(lengths):
-        return windows(data, starts, longest).reshape(-1)
+        return windows(data, starts, longest).reshape(-1), bounds
     if longest <= _PAD_UP_TO_BYTES:
         width = _rounded(longest)
         kept = _masks(width, np.bool_).take(lengths, axis=0)
-        trimmed: Bytes = windows(data, starts, width).reshape(-1)[kept.reshape(-1)]
-        return trimmed
+        return windows(data, starts, width).reshape(-1)[kept.reshape(-1)], bounds
     if total < _JOIN_BELOW_BYTES * len(lengths):
-        pieces = map(data.data.__getitem__, map(slice, starts.tolist(), stops.tolist()))
-        return np.frombuffer(bytearray().join(pieces), np.uint8)
-    return np.concatenate(slices(data, starts, stops))
+        return np.frombuffer(bytearray().join(slices(data.data, starts, stops)), np.uint8), bounds
+    return np.concatenate(slices(data, starts, stops)), bounds
 
 
 def padded(data: Bytes, starts: NDArray[np.int64], lengths: NDArray[np.int64], width: int) -> Bytes:

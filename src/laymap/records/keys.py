@@ -147,10 +147,10 @@ class KeyFinder:
         if not self._is_text:
             return rows if (codes[places] == wanted).all() else None
         starts, stops = _text_bounds(self._index, rows)
-        are_same = (stops - starts).tolist() == list(map(len, texts)) and joined(
-            np.asarray(self._index.text), starts, stops
-        ).tobytes() == b"".join(texts)
-        return rows if are_same else None
+        if (stops - starts).tolist() != list(map(len, texts)):
+            return None
+        stored, _ = joined(np.asarray(self._index.text), starts, stops)
+        return rows if stored.tobytes() == b"".join(texts) else None
 
 
 def as_integer(key: Any) -> int | None:

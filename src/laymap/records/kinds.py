@@ -27,11 +27,9 @@ class ByteSet(RecordSet[Bytes]):
             The buffer and int64 offsets: payload `k` is `buffer[offsets[k]:offsets[k + 1]]`.
         """
         rows = self._requested(positions)
-        offsets = np.zeros(len(rows) + 1, np.int64)
         if spans := self._store.spans(rows):
-            data, starts, stops = spans
-            np.cumsum(stops - starts, out=offsets[1:])
-            return copying.joined(data, starts, stops), offsets
+            return copying.joined(*spans)
+        offsets = np.zeros(len(rows) + 1, np.int64)
         payloads = self._read(rows, positions)
         np.cumsum(_lengths(payloads), out=offsets[1:])
         return np.concatenate([np.empty(0, np.uint8), *payloads]), offsets

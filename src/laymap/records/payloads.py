@@ -136,7 +136,8 @@ class FramedPayloads(Payloads):
         files = self._files
         if files.data is None:
             return selection if isinstance(selection, range) else selection.data, self.one
-        read = self._framing.slicer("data", files.data, files.limits, files.shift, self._general)
+        limits = files.limits if len(files.files) > 1 else files.limits[0]
+        read = self._framing.slicer("data", files.data, limits, files.shift, self._general)
         return pick(self._spans[:, 0], selection).data, read
 
     @cached_property

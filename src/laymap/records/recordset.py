@@ -22,16 +22,18 @@ from laymap.records.store import Store
 from laymap.storage import Source
 from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import Ranges
-from laymap.storage.prefetcher import READS_PER_POLL, Hints, finish
+from laymap.storage.prefetcher import Hints, finish
 from laymap.storage.preloader import Preloader
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Key: TypeAlias = int | str | np.integer[Any]
 
+_READS_PER_POLL = 256
+"""This many single reads of warm data pass between two tests for cold data."""
 _RUN_BYTES = 1 << 22
 _RUN_RECORDS = 1024
-_INTEGERS = frozenset({int, *(np.dtype(code).type for code in np.typecodes["AllInteger"])})
+_INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 """Not all that have `__index__`: a torch tensor of one position is a batch."""
 _KEY_LISTS = frozenset({list, tuple, LazyKeys})
 
@@ -81,7 +83,7 @@ class RecordSet(Opened, Generic[Item]):
     def __getitem__(self, position: Any) -> Any:
         # Taking from an iterator is the cheapest way to count down to the next test for cold data.
         for _ in self._warm_reads:
-            if type(position) not in _INTEGERS:
+            if type(position) is not int and type(position) not in _INTEGERS:
                 break
             try:
                 locator = self._locators[position]
@@ -103,8 +105,8 @@ class RecordSet(Opened, Generic[Item]):
         position = operator.index(index)
         if not -self._count <= position < self._count:
             raise self._outside(position)
-        if self._store.is_warm(READS_PER_POLL):
-            self._warm_reads = itertools.repeat(None, READS_PER_POLL)
+        if self._store.is_warm(_READS_PER_POLL):
+            self._warm_reads = itertools.repeat(None, _READS_PER_POLL)
         elif not self._store.wraps_sets:
             finish(self._prefetch(np.array([self._selection[position]]), ahead=False))
         try:
@@ -294,6 +296,10 @@ class RecordSet(Opened, Generic[Item]):
 
     def partition(self, rank: int, world_size: int) -> Self:
         """One of `world_size` fixed runs of records in file order; the last may be short or empty.
+
+        Args:
+            rank: Which run, from 0.
+            world_size: How many runs there are.
 
         Raises:
             ValueError: `rank` is not from 0 to below `world_size`.

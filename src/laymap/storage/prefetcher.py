@@ -18,7 +18,7 @@ from laymap.storage.threads import count_waits
 
 Hints: TypeAlias = Iterator[None]
 
-READS_PER_POLL = 64
+_READS_PER_POLL = 64
 """While data is warm, this many reads pass between two looks at the count of waits."""
 
 _HITS_TO_BE_WARM = 512
@@ -51,7 +51,7 @@ class Prefetcher:
         if self._hits_needed:
             return self._is_idle
         self._unpolled += count
-        if self._unpolled < READS_PER_POLL:
+        if self._unpolled < _READS_PER_POLL:
             return True
         if count_waits() != self._waits:
             return False
