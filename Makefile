@@ -14,6 +14,10 @@ demo: $(VENV)/.test
 	$(BIN)/python -c "from laymap.bench.samples import write_records; write_records('build/demo.rec', 50_000, 2000, 6000)"
 	$(BIN)/laymap info build/demo.rec
 	$(BIN)/laymap bench build/demo.rec
+	$(BIN)/python -m tarfile --create build/demo.tar docs
+	$(BIN)/laymap info build/demo.tar
+	$(BIN)/laymap get build/demo.tar docs/archives.md build/archives.md --force
+	$(BIN)/laymap bench build/demo.tar
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto -m "not peers"
