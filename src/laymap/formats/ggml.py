@@ -168,9 +168,5 @@ def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> ArrayMa
 
     Raises:
         FormatError: The file is damaged, holds another model, or has blocks of an older version.
-
-    Example:
-        model = ggml.open("ggml-base.en-q5_1.bin")
-        rows = model.dequantized("decoder.token_embedding.weight")[:10]
     """
     return open_arrays(path, GgmlContainer(), mmap=mmap, writable=writable)

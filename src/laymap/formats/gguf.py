@@ -244,7 +244,14 @@ def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> ArrayMa
         FormatError: The file is damaged or of version 1, or a part is missing.
 
     Example:
-        model = gguf.open("model-Q4_K_M.gguf")
-        embeddings = model.dequantized("token_embd.weight")[[1, 15043]]
+        >>> import numpy as np
+        >>> from gguf import GGUFWriter
+        >>> from laymap.formats import gguf
+        >>> out = GGUFWriter("model.gguf", "llama")
+        >>> out.add_tensor("token_embd.weight", np.ones((4, 2), np.float16))
+        >>> _ = out.write_header_to_file(), out.write_kv_data_to_file()
+        >>> _ = out.write_tensors_to_file(), out.close()
+        >>> gguf.open("model.gguf").dequantized("token_embd.weight")[[1, 3]].tolist()
+        [[1.0, 1.0], [1.0, 1.0]]
     """
     return open_arrays(path, GgufContainer(), mmap=mmap, writable=writable)

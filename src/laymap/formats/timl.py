@@ -172,8 +172,19 @@ def open_states(
 ) -> States:
     """Open the blocks of `layers`, which follow each other from `offset` on.
 
-    Each layer is a `Layer`, a mapping of its arguments, or just its four sizes. Bytes after the
-    last block are normal; a file that ends inside one is a `TruncatedError`.
+    Args:
+        path: The file, which has no header. Bytes after the last block are normal.
+        layers: For each layer a `Layer`, a mapping of its arguments, or just its four sizes.
+        mmap: False reads the file instead of mapping it.
+        writable: True gives private copy-on-write pages; the file never changes.
+        offset: Where the first block starts.
+        byte_order: "little" or "big".
+
+    Returns:
+        A sequence with one `State` for each layer.
+
+    Raises:
+        TruncatedError: The file ends inside a block.
     """
     described = _layers(layers)
     options: dict[str, Any] = {"offset": _count(offset), "byte_order": ByteOrder(byte_order)}
@@ -199,7 +210,10 @@ def save_states(
 ) -> None:
     """Write a new file that `open_states` reads with the same arguments; gaps hold zeros.
 
-    Each state is a `State`, or a mapping with the arrays that its layer stores, by name.
+    Args:
+        path: The new file.
+        layers: As for `open_states`, and so are `offset` and `byte_order`.
+        states: For each layer a `State`, or a mapping with the arrays that it stores, by name.
     """
     described = _layers(layers)
     blocks = tuple(_state(layer, arrays) for layer, arrays in zip(described, states, strict=True))

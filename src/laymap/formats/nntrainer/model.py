@@ -196,8 +196,14 @@ def open_model(
         FormatError: The INI is invalid, the weight file is missing, or their sizes disagree.
 
     Example:
-        net = nntrainer.open_model("net.ini")
-        kernel = net.weights["fc1:weight"]
+        >>> import pathlib
+        >>> from laymap.formats import nntrainer
+        >>> lines = ["[Model]", "save_path=net.bin", "[in]", "type=input", "input_shape=1:1:4"]
+        >>> lines += ["[fc]", "type=fully_connected", "unit=3"]
+        >>> _ = pathlib.Path("net.ini").write_text("\\n".join(lines))
+        >>> _ = pathlib.Path("net.bin").write_bytes(bytes(15 * 4))
+        >>> nntrainer.open_model("net.ini")["fc:weight"].shape
+        (1, 1, 4, 3)
     """
     ini, weights = _pin_common_folder(ini, weights)
     graph = open_graph(ini, rules=rules, output_shapes=output_shapes, resolver=resolver)

@@ -158,10 +158,5 @@ def open(path: StrPath, *, mmap: bool = True, writable: bool = False) -> ArrayMa
     Raises:
         FormatError: A file is damaged or missing, or a tensor is of a kind that laymap cannot read.
         LimitError: The pickle is nested too deeply, or repeats its objects too often.
-
-    Example::
-
-        checkpoint = pytorch.open("last.ckpt")
-        epoch, bias = checkpoint.metadata["epoch"], checkpoint["state_dict.head.bias"]
     """
     return open_arrays(path, CheckpointContainer(), mmap=mmap, writable=writable)

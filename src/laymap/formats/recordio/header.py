@@ -42,9 +42,14 @@ _EXACT_UP_TO = 1 << 24
 
 
 def pack_image(body: Any, label: ArrayLike, id: int = 0, id2: int = 0) -> bytes:
-    """A payload of a header and `body`, with a number or a vector for its label.
+    """A payload of an image header and a body, as `im2rec` makes it.
 
-    Labels are stored as float32, so an integer that this would change is refused.
+    Args:
+        body: Any bytes, usually an encoded image.
+        label: A number or a vector. It is stored as float32, so an integer that this would change
+            is refused.
+        id: The header's first id, usually the record's key.
+        id2: Its second id.
     """
     pack = header_framing().head_codec.pack
     if not (0 <= id < 1 << 64 and 0 <= id2 < 1 << 64):
@@ -74,7 +79,15 @@ def _as_float32(label: ArrayLike) -> NDArray[np.float32]:
 def unpack_image(
     payload: Any, order: ByteOrder = ByteOrder.LITTLE
 ) -> tuple[Bytes, Label, int, int]:
-    """Split a payload into body, label, id and id2, without copying."""
+    """Split an image record's payload, without copying.
+
+    Args:
+        payload: A record of `recordio.open`, or any bytes.
+        order: The byte order of its header.
+
+    Returns:
+        The body, the label, and the two ids.
+    """
     size = len(payload)
     flag, label, id, id2, start = (
         _VALUES[order](payload, 0) if size >= HEADER_BYTES else (0, 0, 0, 0, HEADER_BYTES)

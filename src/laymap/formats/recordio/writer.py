@@ -80,8 +80,11 @@ class Writer:
         OSError: The file or one of its indexes cannot be written.
 
     Example:
-        with recordio.Writer("train.rec") as out:
-            out.write(b"payload", key="first")
+        >>> from laymap.formats import recordio
+        >>> with recordio.Writer("train.rec") as out:
+        ...     out.write(b"payload", key="first")
+        >>> bytes(recordio.open("train.rec").by_key("first"))
+        b'payload'
     """
 
     def __init__(self, path: StrPath, index: StrPath | bool = True) -> None:

@@ -1,7 +1,7 @@
 """The model definition: phones, triphones and their senones."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -36,6 +36,10 @@ class Triphone(NamedTuple):
     left: Any
     right: Any
     position: Any
+
+
+Name: TypeAlias = int | str | np.integer[Any]
+"""A phone or a word position, by name or by id."""
 
 
 class Mdef(Opened):
@@ -112,18 +116,45 @@ class Mdef(Opened):
         """`senones[phone_ids]` gives senone sequences; a list of them where state counts vary."""
         return (Senones if self.n_emit_state else VaryingSenones)(self._phones)
 
+    @overload
+    def ciphone_id(self, phones: Name) -> int: ...  # type: ignore[overload-overlap]
+    @overload
+    def ciphone_id(self, phones: ArrayLike) -> NDArray[np.signedinteger]: ...
     def ciphone_id(self, phones: Any) -> Any:
         """The ids of base phones, by exact name or else by the one name that differs in case."""
         return _plain(checked_ids(self._names.ids(phones), self.n_ciphone, "base phone"))
 
+    @overload
+    def phone_id(  # type: ignore[overload-overlap]
+        self, base: Name, left: Name | None, right: Name | None, position: Name
+    ) -> int: ...
+    @overload
+    def phone_id(
+        self, base: ArrayLike, left: ArrayLike | None, right: ArrayLike | None, position: ArrayLike
+    ) -> NDArray[np.signedinteger]: ...
     def phone_id(self, base: Any, left: Any, right: Any, position: Any) -> Any:
         """The id of a triphone, or -1. Takes names or ids, as scalars or as broadcast arrays.
 
-        `position` is a letter of "ibes" or its index. As in the decoder, a filler context counts
-        as silence, and a context of -1 or None asks for the base phone.
+        Args:
+            base: The base phone.
+            left: Its left context. As in the decoder, a filler counts as silence, and -1 or None
+                asks for the base phone.
+            right: Its right context, likewise.
+            position: The place in the word: a letter of "ibes", or its index.
+
+        Returns:
+            An integer if all arguments are scalars, or else an array.
         """
         return self._exact(base, left, right, position)
 
+    @overload
+    def nearest_phone_id(  # type: ignore[overload-overlap]
+        self, base: Name, left: Name | None, right: Name | None, position: Name
+    ) -> int: ...
+    @overload
+    def nearest_phone_id(
+        self, base: ArrayLike, left: ArrayLike | None, right: ArrayLike | None, position: ArrayLike
+    ) -> NDArray[np.signedinteger]: ...
     def nearest_phone_id(self, base: Any, left: Any, right: Any, position: Any) -> Any:
         """Like `phone_id`, but backs off as the decoder does, at last to the base phone."""
         return self._nearest(base, left, right, position)
@@ -142,7 +173,13 @@ class Mdef(Opened):
         return _plain(self._phones.column("ssid", checked_ids(phone_ids, self.n_phone, "phone id")))
 
     def save(self, path: StrPath, text: bool = False, *, byte_order: str = "little") -> None:
-        """Write the binary form, or the text form."""
+        """Write the model definition atomically.
+
+        Args:
+            path: The new file.
+            text: True writes the text form, and False the binary one.
+            byte_order: Of the binary form: "little" or "big".
+        """
         phones = self._phones
         save(path, as_text(phones) if text else as_binary(phones, ByteOrder(byte_order)))
 
@@ -212,7 +249,10 @@ def open_mdef(path: StrPath, *, mmap: bool = True, writable: bool = False) -> Md
         FormatError: The file is damaged or of another kind.
 
     Example:
-        mdef = sphinx.open_mdef("en-us/mdef")
-        senones = mdef.senones[mdef.phone_id("AA", "P", "IY", "b")]
+        >>> import pocketsphinx
+        >>> from laymap.formats import sphinx
+        >>> mdef = sphinx.open_mdef(pocketsphinx.get_model_path("en-us/en-us/mdef"))
+        >>> mdef.senones[mdef.phone_id("AA", "P", "IY", "b")].shape
+        (3,)
     """
     return Mdef(open_source(path, mmap=mmap, writable=writable))

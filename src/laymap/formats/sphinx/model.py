@@ -107,9 +107,6 @@ class Model(Opened):
             `means.0`, `variances.0` and so on for each stream, `weights` and `transitions`, and
             `feature_transform` and `senmgau` if the model has them. Each is its attribute's value,
             so `weights` is still decoded on demand, and the variances are not floored.
-
-        Example:
-            safetensors.save("model.safetensors", model.named_arrays())
         """
         arrays: dict[str, NDArray[Any] | LazyArray | None] = {
             **{f"means.{number}": stream for number, stream in enumerate(self.means)},
@@ -144,9 +141,6 @@ class Model(Opened):
         Raises:
             FormatError: New values have the wrong shape, or the decoder would refuse them.
             PermissionError: A file that would be replaced is write-protected.
-
-        Example:
-            model.save("adapted", means=[stream + 0.1 for stream in model.means])
         """
         order = ByteOrder(byte_order) if byte_order else None
         prefetch_if_cold(self)
@@ -232,8 +226,12 @@ def open_model(
         FormatError: A file is missing or damaged, or the files' dimensions disagree.
 
     Example:
-        model = sphinx.open_model("en-us")
-        weights = model.weights[[148, 177, 210]]
+        >>> import pocketsphinx
+        >>> from laymap.formats import sphinx
+        >>> model = sphinx.open_model(pocketsphinx.get_model_path("en-us/en-us"))
+        >>> model.weights[[148, 177]].shape
+        (2, 3, 128)
+        >>> model.save("adapted", means=[stream + 0.1 for stream in model.means])
     """
     folder, sources = _open_files(folder, mdef, mmap, writable)
     raise_first(missing_files(folder, sources))

@@ -73,7 +73,8 @@ def save(
         ValueError: The options or the suffix name no form that can be written.
 
     Example:
-        `tensor.save("a.tns", [[0, 1], [2, 0]], [5.0, 7.0], shape=(2, 3))`
+        >>> from laymap.formats import tensor
+        >>> tensor.save("a.tns", [[0, 1], [2, 0]], [5.0, 7.0], shape=(2, 3))
     """
     name = os.fspath(path)
     storage, orientation = storage and storage.lower(), orientation and orientation.lower()

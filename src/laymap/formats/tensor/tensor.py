@@ -190,7 +190,10 @@ def open(
         LimitError: The file passes a stated limit, or there is no room to parse it.
 
     Example:
-        `matrix = tensor.open("a.mtx.gz").to_scipy()`
+        >>> from laymap.formats import tensor
+        >>> tensor.save("a.tns", [[0, 1], [2, 0]], [5.0, 7.0], shape=(2, 3))
+        >>> tensor.open("a.tns").values.tolist()
+        [5.0, 7.0]
     """
     if field is not None and field not in FIELDS:
         raise FormatError(f"field is one of {', '.join(FIELDS)}", path=path)
