@@ -52,12 +52,19 @@ def slow_disk_cases(scratch):
     size, count = SETS[1]
     return [
         (
-            "WebDataset samples",
+            "WebDataset samples of 110 KB",
+            "wids",
             write_shards(scratch, size, count),
             *map(consuming, SAMPLES.values()),
             count,
         ),
-        ("zip members", write_zip(scratch, size, count), *map(consuming, MEMBERS.values()), count),
+        (
+            "zip members of 110 KB",
+            "zipfile",
+            write_zip(scratch, size, count),
+            *map(consuming, MEMBERS.values()),
+            count,
+        ),
     ]
 
 

@@ -28,6 +28,7 @@ SLOW_DISK = Path(__file__).parent / "tools" / "slow-disk"
 LATENCIES_US = (2000, 500)
 RECORDS = {"700 B": (600_000, 400, 1000), "24 KB": (30_000, 12_000, 36_000)}
 MODEL_ARRAYS, MODEL_SHAPE = 120, (1024, 768)
+STEPS = 100
 SHARDS, SHARD_ROUNDS = 200, 4
 CONTAINERS = ("archives", "tfrecords", "json_lines", "kaldi_tables")
 PEERS = {"array-record": {}, "array-record, threads": {"options": "readahead_buffer_size:0"}}
@@ -56,10 +57,11 @@ def prepare(folder):
 
 def settle(*paths):
     """End what the last side left running, and evict."""
-    gc.collect()
+    gc.collect()  # A preloader stops when its set is gone.
     for thread in threading.enumerate():
         if thread.name == "laymap":
             thread.join()
+    gc.collect()
     for path in paths:
         evict(path)
 
@@ -93,20 +95,22 @@ def random_batches(folder, name, disk):
         yield timed.row(*PEERS, ours=side, work=f"{disk}: {call}, {name}", floor=0.9, goal=2)
 
     step = timed.median("ahead") * BATCH
-    draws = Draws(RECORDS[name][0], batches=16)
+    order = np.random.default_rng(0).permutation(RECORDS[name][0])[: STEPS * BATCH]
+    in_memory = [bytes(sum(RECORDS[name][1:]) // 2) for _ in range(BATCH)]
 
     def train(batches):
         for batch in batches:
             checksum(batch), time.sleep(step)  # A step on an accelerator leaves the GIL free too.
 
     sides = {
-        OURS: lambda: train(opened[0](draws.lists)),
-        "its computing alone": lambda: train([()] * 16),
+        OURS: lambda: train(opened[0](order.reshape(STEPS, BATCH))),
+        "its computing alone": lambda: train([in_memory] * STEPS),
     }
-    timed = draws.time("", sides, None, before_side=lambda _: make_cold("ahead"), rounds=4)
-    yield timed.row(
-        work=f"{disk}: a loop that computes as long as it reads, {name}", floor=0.85, goal=1
+    work = f"{disk}: {STEPS} steps that compute as long as they read, {name}"
+    timed = interleave(
+        work, sides, units=len(order), before_side=lambda _: make_cold("ahead"), rounds=3
     )
+    yield timed.row(floor=0.85, goal=1)
 
 
 def whole_model(folder, disk, is_slow):
@@ -171,9 +175,9 @@ def container_cases(folder):
 
 
 def containers(source, folder, disk):
-    for label, paths, open_ours, open_peer, count in container_cases(source):
+    for label, peer, paths, open_ours, open_peer, count in container_cases(source):
         files = [folder / Path(path).relative_to(source) for path in paths]
-        draws, openers = Draws(count, batches=2), {OURS: open_ours, "its usual reader": open_peer}
+        draws, openers = Draws(count, batches=2), {OURS: open_ours, peer: open_peer}
 
         def side(name, files=files, draws=draws, openers=openers):
             def read():
@@ -186,7 +190,9 @@ def containers(source, folder, disk):
             return read
 
         sides = {name: side(name) for name in openers}
-        yield draws.time(f"{disk}: {label}", sides, rounds=3, before_side=lambda _: settle()).row()
+        yield draws.time(
+            f"{disk}: random batches of {label}", sides, rounds=3, before_side=lambda _: settle()
+        ).row()
 
 
 def settle_softly(files):

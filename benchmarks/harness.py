@@ -128,7 +128,7 @@ def status_bytes(field="RssAnon", process="self"):
 def evict(path):
     """Drop a file from the page cache, and confirm that no page of it is left."""
     with open(path, "rb") as file:
-        for _ in range(20):  # Pages that are still being read cannot go yet.
+        for _ in range(60):  # Pages that are still being read cannot go yet.
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             data = np.memmap(file, mode="r")
@@ -138,4 +138,5 @@ def evict(path):
             )
             if not failed and not (resident & 1).any():
                 return
+            time.sleep(0.05)
     raise AssertionError(f"{path} stays in the page cache")

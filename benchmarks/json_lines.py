@@ -108,4 +108,4 @@ def slow_disk_cases(scratch):
     def open_peer(paths):
         return open_seeking(paths, bounds)
 
-    return [(f"JSON Lines, against {SEEKING}", [path], open_ours, open_peer, LINES * GROWTH)]
+    return [("JSON Lines values", SEEKING, [path], open_ours, open_peer, LINES * GROWTH)]

@@ -108,4 +108,4 @@ def slow_disk_cases(scratch):
             reader = RandomAccessFloatMatrixReader(f"scp:{moved.name}")
         return lambda positions: sum(round(reader[key_of(n)].sum()) for n in positions)
 
-    return [(f"Kaldi, against {PEER}", [ark], open_ours, open_peer, MATRICES)]
+    return [("Kaldi matrices", PEER, [ark], open_ours, open_peer, MATRICES)]

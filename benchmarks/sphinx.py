@@ -125,9 +125,9 @@ def large_model(scratch):
     timings = timed(work, sides, digest=same)
     share = 100 / sphinx.open_model(large).mdef.n_sen
     note = f"fresh processes, imports left out; those senones are 1/{1 / share:.0f} of the bytes"
-    yield timings.row(floor=200, goal=1000, note=note)
+    yield timings.row(floor=300, goal=1000, note=note)
     mapped, read = (private[large, mmap] / MODEL_BYTES for mmap in (True, False))
-    note = f"{mapped:.3%} of the model's size, against {read:.0%} read; the floor is under 1%"
+    note = f"{mapped:.3%} of the model's size, against {read:.0%} read"
     yield Row("private memory of the same", note=note)
     sides = {
         OURS: lambda: sphinx.open_model(large),

@@ -72,7 +72,7 @@ def opening_safetensors():
     yield timings.row(
         "safetensors.torch.load_file", "`safe_open`, every tensor", **work, floor=1, goal=2.5
     )
-    one = "lm_head.weight"
+    one = "model.decoder.embed_tokens.weight"
     sides = {
         OURS: lambda: {one: safetensors.open(path)[one]},
         "`safe_open`": lambda: lazily(path, [one]),

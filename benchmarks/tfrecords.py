@@ -154,4 +154,5 @@ def slow_disk_cases(scratch):
 
         return lambda positions: sum(map(zlib.crc32, map(read, positions)))
 
-    return [("TFRecord, records of 5 KB", [path, f"{path}.idx"], open_ours, open_peer, count)]
+    files = [path, f"{path}.idx"]
+    return [("TFRecords of 5 KB", "`pread` by its index", files, open_ours, open_peer, count)]

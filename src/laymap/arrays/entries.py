@@ -126,7 +126,7 @@ class Entry(NamedTuple):
         _, file, offset, dtype, shape, strides, packing, decode, _, _ = self
         if strides is None and packing is None and decode is None and len(shape) <= MAX_DIMENSIONS:
             fits = 0 <= offset <= file.size - math.prod(shape) * dtype.itemsize
-            if fits and min(shape, default=1) > 0 and dtype.itemsize and not dtype.hasobject:
+            if fits and (not shape or min(shape) > 0) and dtype.itemsize and not dtype.hasobject:
                 return  # Nearly every entry; the rest of this is for the others, and for errors.
         if len(shape) > MAX_DIMENSIONS or min((*shape, *(strides or ()), self.offset)) < 0:
             expected = (

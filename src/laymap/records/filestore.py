@@ -193,6 +193,12 @@ class FileStore(Store[Item]):
         number = key if type(key) is int else as_integer(key)
         return [number - counted.start] if number is not None and number in counted else []
 
+    def key_range(self, selection: Selection) -> range:
+        if self._counted_keys is None or not isinstance(selection, range):
+            return range(0)
+        first = self._counted_keys.start
+        return range(first + selection.start, first + selection.stop, selection.step)
+
     def find_last(self, keys: Sequence[Any]) -> Rows | None:
         if (counted := self._counted_keys) is None:
             return self.catalog.finder.last_rows(keys)

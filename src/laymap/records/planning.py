@@ -48,7 +48,7 @@ def plans(
     most = max(min(_PLAN_BYTES // max(record_bytes, 1), _WARM_RECORDS), 1)
     waiting: collections.deque[Plan] = collections.deque()
     remaining, wanted = iter(batches), min(most, _COLD_RECORDS)
-    while True:
+    for number in itertools.count():
         if taken := _take(remaining, wanted):
             try:
                 rows = rows_of(_joined(taken))
@@ -57,6 +57,8 @@ def plans(
             else:
                 waiting.append(Plan(taken, rows, hints := prefetch(rows)))
                 wanted = min(most, _COLD_RECORDS if hints else 2 * wanted)
+                if not number:  # The first batch must not queue behind later ones.
+                    finish(hints)
         elif not waiting:
             return
         if not taken or len(waiting) > _PLANS_AHEAD:

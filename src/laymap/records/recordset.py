@@ -68,6 +68,7 @@ class RecordSet(Opened, Generic[Item]):
         self._count = len(selection)
         self._record_bytes = store.stored_bytes // max(store.count, 1)
         self._preloader = Preloader(self._count, self._count * self._record_bytes)
+        self._key_range = store.key_range(selection)
         self._locators, self._read_one = store.single_reader(selection)
         self._warm_reads = itertools.repeat(None) if store.wraps_sets else iter(())
 
@@ -221,6 +222,8 @@ class RecordSet(Opened, Generic[Item]):
     def position_of(self, key: list[Any] | NDArray[Any]) -> NDArray[np.int64]: ...
     def position_of(self, key: Any) -> Any:
         """Like `by_key`, for the position, or an array of positions."""
+        if type(key) is int and key in self._key_range:
+            return self._key_range.index(key)
         if type(key) in _KEY_LISTS or (type(key) is np.ndarray and key.ndim):
             return self._positions_of(key)
         rows, shown = self._store.find(key), self._selection

@@ -175,11 +175,11 @@ class Source:
     ) -> NDArray[Any]:
         """View an extent that the caller has checked. Read data comes in native byte order."""
         if self.mapped:
-            # Three times faster than slicing, viewing and reshaping the memmap.
+            # Several times faster than slicing, viewing and reshaping the memmap.
             view: NDArray[Any] = np.ndarray.__new__(
                 np.memmap, shape, dtype, self._root, offset, strides
             )
-            view.__array_finalize__(self._root)
+            view.__dict__.update(getattr(self._root, "__dict__", ()))
             return view
         data = self._root
         if data is None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 from laymap.errors import FormatError, TruncatedError, refuse_placeholder
 from laymap.formats.recordio.frames import (
@@ -18,6 +18,8 @@ from laymap.formats.recordio.frames import (
 )
 from laymap.layout import ByteOrder
 from laymap.storage import Bytes, Source
+
+_Values: TypeAlias = tuple[int, int, int, int, int]
 
 _SEARCHED_BYTES = 1 << 20
 
@@ -41,8 +43,10 @@ class RecordFile:
         """The same file by positioned reads, for looking at a few records of a cold one."""
         return RecordFile(self.file.unmapped(), self.order, padded=self.limit % ALIGNMENT == 0)
 
-    def frame(self, offset: int) -> tuple[int, int, int, int, int]:
+    def frame(self, offset: int) -> _Values:
         """The magic, the flag, and the data's start and stop and the end of an unchecked frame."""
+        if self.file.memory is not None:
+            return cast(_Values, self._frame(self.file.buffer, offset))
         magic, flag, start, stop, end = self._frame(self.file.read(offset, FRAME_BYTES), 0)
         return magic, flag, offset + start, offset + stop, offset + end
 
