@@ -206,4 +206,4 @@ def growth(name, opener, write, scratch):
         f"{GROWTH} times the members": lambda: opener(large, cache=False),
     }
     timings = interleave(f"{name}, growth of indexing", sides, rounds=ROUNDS)
-    return timings.row(note=f"the ratio is of time, and should be at most {GROWTH}")
+    return timings.row(note=f"the ratio is of time; {GROWTH} is linear")

@@ -163,7 +163,10 @@ def many_shards(folder, disk):
             lines += path.with_suffix(".idx").read_bytes().count(b"\n")
         return lines
 
-    sides = {OURS: lambda: len(recordio.open(next(fresh))), "reading each index in turn": in_turn}
+    sides = {
+        OURS: lambda: len(recordio.open(next(fresh), cache=False)),
+        "reading each index in turn": in_turn,
+    }
     yield interleave(
         f"{disk}: open {SHARDS} new shards", sides, rounds=SHARD_ROUNDS, digest=int
     ).row()

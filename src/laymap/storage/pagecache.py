@@ -24,10 +24,10 @@ Range: TypeAlias = tuple[int, int]
 HINT_BYTES = 1 << 17
 """One hint fetches at most the disk's read-ahead size, and this is the smallest usual one."""
 
-_CHUNK_BYTES = 1 << 23
-_THREADS = 4
+_CHUNK_BYTES = 1 << 22
+_THREADS = 8
 _PROBES = 16
-SLOW_SECONDS = 0.0007
+SLOW_SECONDS = 0.0004
 """A disk that takes longer for one page gains more from hints than from huge pages."""
 _MADV_HUGEPAGE, _MADV_POPULATE_READ = 14, 22
 
@@ -103,7 +103,7 @@ def load(
         for start, stop in group if use_hints else ():
             hint(file, start, stop)
         for start, stop in group:
-            if root is None or not _populate(root, start, stop, huge=not use_hints):
+            if root is None or not populate(root, start, stop, huge=not use_hints):
                 file.read(start, stop - start)
             if progress:
                 progress(stop - start)
@@ -112,15 +112,16 @@ def load(
 
 
 def read_whole(file: File) -> Bytes:
-    """Copy a file into memory, with many requests in flight if its disk is slow."""
+    """Copy a file into memory, with many requests in flight if it is cold."""
     size = file.stamp.size
     data = np.empty(size, np.uint8)
     if size > HUGE_PAGE_BYTES:
         hinted = without_read_ahead(File(file.path, resolved=True))
-        if hinted.stamp == file.stamp and latency(hinted, [(0, size)]) > SLOW_SECONDS:
+        if hinted.stamp == file.stamp and (seconds := latency(hinted, [(0, size)])):
 
             def read_chunk(chunk: Range) -> None:
-                hint(hinted, *chunk)
+                if seconds > SLOW_SECONDS:
+                    hint(hinted, *chunk)
                 hinted.read_into(chunk[0], data[chunk[0] : chunk[1]].data)
 
             map_in_threads(read_chunk, list(_chunks([(0, size)], _CHUNK_BYTES)), _THREADS)
@@ -150,8 +151,10 @@ def _grouped(ranges: Iterable[Range]) -> list[list[Range]]:
     return groups
 
 
-def _populate(root: Bytes, start: int, stop: int, *, huge: bool) -> bool:
+def populate(root: Bytes, start: int, stop: int, *, huge: bool = False) -> bool:
     """Fault a range in, without the GIL and with no risk of SIGBUS. Needs Linux 5.14."""
+    if sys.platform != "linux":
+        return False
     start -= start % mmap.PAGESIZE
     address, advise = address_of(root) + start, libc().madvise
     if huge:

@@ -238,9 +238,11 @@ class Source:
     def checksum(self) -> int:
         """A checksum of the start, the end and evenly spaced places between."""
         if self._checksum is None:
-            # Through a mapping, each cold sample would bring in its whole neighbourhood.
-            is_large = self.size > _SAMPLES * pagecache.HINT_BYTES
-            reader = self.unmapped() if self.mapped and is_large else self
+            reader = self
+            if self.mapped and self.size > _SAMPLES * pagecache.HINT_BYTES:
+                reader = self.unmapped()  # Or each cold sample would bring in its neighbourhood.
+            elif self.mapped:  # A fault would hold the GIL, and stall the other shards' threads.
+                pagecache.populate(self.data, 0, self.size)
             self._checksum = _sample_checksum(reader, self.size)
         return self._checksum
 
