@@ -4,20 +4,18 @@
 """
 
 import dataclasses
-import gc
 import importlib
 import json
 import os
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
 import numpy as np
 
 import laymap
-from benchmarks.harness import OURS, Elapsed, Row, evict, interleave
+from benchmarks.harness import OURS, Elapsed, Row, interleave, settle
 from benchmarks.records.stores import BATCH, open_array_record, write_array_record
 from benchmarks.records.warm import Draws, checksum
 from laymap.bench.samples import write_records
@@ -53,17 +51,6 @@ def prepare(folder):
             (folder / f"shards-{copy}/{number:03}-{name}").write_bytes((folder / name).read_bytes())
     os.sync()
     (folder / "done").touch()
-
-
-def settle(*paths):
-    """End what the last side left running, and evict."""
-    gc.collect()  # A preloader stops when its set is gone.
-    for thread in threading.enumerate():
-        if thread.name == "laymap":
-            thread.join()
-    gc.collect()
-    for path in paths:
-        evict(path)
 
 
 def random_batches(folder, name, disk):

@@ -9,6 +9,7 @@ import random
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -140,3 +141,14 @@ def evict(path):
                 return
             time.sleep(0.05)
     raise AssertionError(f"{path} stays in the page cache")
+
+
+def settle(*paths):
+    """End what the last side left running, and evict."""
+    gc.collect()  # A preloader stops when its set is gone.
+    for thread in threading.enumerate():
+        if thread.name == "laymap":
+            thread.join()
+    gc.collect()
+    for path in paths:
+        evict(path)

@@ -1,5 +1,6 @@
 """Put the latest results into the manual: its tables, and the README's chart."""
 
+import dataclasses
 import json
 import os
 import platform
@@ -21,25 +22,40 @@ LIBRARIES = (
     "lmdb",
     "array-record",
     "safetensors",
+    "runai-model-streamer",
+    "webdataset",
+    "wids",
+    "tfrecord",
+    "kaldi-native-io",
+    "onnx",
+    "gguf",
+    "grain",
+    "litdata",
     "pocketsphinx",
     "pyttb",
     "pandas",
     "torch",
     "ray",
 )
-HEADLINE = (
-    ("open 10,000,000 records, again", "MXNet"),
-    ("open a 2 GB model and read 100 senones", "mmap=False"),
-    ("open safetensors and take every view", "safetensors.numpy.load_file"),
-    ("warm batch of 256, 4 KB", "MXNet"),
-    ("cold `batch` of 256, 4 KB", "plain numpy.memmap"),
-    ("1,000,000 nearest look-ups, random", "PocketSphinx"),
-    ("warm batch of 256, 4 KB", None),
-    ("cold `batch` of 256, 4 KB", None),
-    ("warm batch, every byte consumed, 4 KB", None),
-    ("warm batch of 256, 100 B", None),
-)
-"""Each row's work and peer; None takes the first row, which is against the fastest peer."""
+HEADLINE = {
+    "Open a safetensors model": ("open safetensors and take every view", "torch|safe_open"),
+    "Open a PyTorch checkpoint": ("open a PyTorch checkpoint .*: whisper-tiny", ""),
+    "Open an ONNX voice": ("open ONNX .* piper .*", ""),
+    "Open a GGUF model": ("open GGUF .* large.*", ""),
+    "Load a model, cold, local disk": ("local disk: .* `tensors`.*", "runai"),
+    "Load a model, cold, 2 ms disk": ("2 ms disk: .* `tensors`.*", "runai"),
+    "Open tar shards, first time": ("WebDataset, first index, samples of 4 KB", ""),
+    "Open 10M RecordIO records, first time": ("open 10,000,000 records, first time", ""),
+    "The same again, from laymap's cache": ("open 10,000,000 records, again", ""),
+    "Random WebDataset samples, 4 KB": ("WebDataset, random samples of 4 KB", ""),
+    "Random batches, warm, 4 KB": ("warm `batches` of 256, 4 KB", ""),
+    "Random batches, warm, 100 B": ("warm `batches` of 256, 100 B", ""),
+    "Random batches, cold, 4 KB": ("cold `batches`, 4 KB", "array-record"),
+    "Random batches, 2 ms disk, 24 KB": ("2 ms disk: `batches`, 24 KB", ""),
+    "Random batches, every byte used, 4 KB": ("warm `batches`, every byte consumed, 4 KB", ""),
+    "An epoch of JPEG images, warm": ("an epoch of .* images, warm", ""),
+}
+"""For each label, patterns for the work and the peer. Of several rows, the lowest is shown."""
 
 
 def figure(number):
@@ -68,6 +84,17 @@ def table(rows):
     return "\n".join(lines)
 
 
+def headline_row(rows, label):
+    work, peer = HEADLINE[label]
+    own = [row for row in rows if re.fullmatch(work, row.work) and re.search(peer, row.against)]
+    return own and dataclasses.replace(min(own, key=lambda row: row.ratio), work=label)
+
+
+def summary(rows):
+    lines = [f"| {row.work} | {row.against} | {figure(row.ratio)} |" for row in rows]
+    return "\n".join(["| Work | Against | Ratio |", "|---|---|---|", *lines])
+
+
 def progress_line(row):
     """A row for whoever runs the benchmarks, with the project's targets, which the manual omits."""
     targets = f" floor {figure(row.floor) or '-'}, goal {figure(row.goal) or '-'}"
@@ -88,7 +115,7 @@ def chart(rows, path):
     drawing = Figure(figsize=(9, 0.36 * len(rows) + 0.8), layout="constrained")
     axes = drawing.subplots()
     bars = axes.barh(
-        [f"{row.work.replace('`', '')}  vs  {row.against}" for row in rows],
+        [f"{row.work}  vs  {row.against.partition('(')[0].replace('`', '')}" for row in rows],
         [row.ratio - 1 for row in rows],
         left=1,
         color=["C0" if row.ratio >= 1 else "C3" for row in rows],
@@ -120,9 +147,7 @@ def publish():
         fill(page, file.stem, table(rows))
         everything += rows
     fill(page, "machine", machine())
-    found = [
-        next((row for row in everything if row.work == work and peer in (None, row.against)), None)
-        for work, peer in HEADLINE
-    ]
+    found = [headline_row(everything, label) for label in HEADLINE]
     if all(found):
+        fill(page, "summary", summary(found))
         chart(found, ROOT / "docs" / "speed.png")

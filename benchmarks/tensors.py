@@ -165,4 +165,4 @@ def conversion(large, binary):
         peak, nnz = in_fresh_process(CONVERSION, large, binary, with_pyarrow)
         binary.unlink()
         work = f"convert {nnz:,} entries to safetensors{'' if with_pyarrow else ', no pyarrow'}"
-        yield Row(work, note=f"{peak / 1e6:.0f} MB of private memory at most; the limit is 300")
+        yield Row(work, note=f"{peak / 1e6:.0f} MB of private memory at most")

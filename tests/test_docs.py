@@ -11,7 +11,10 @@ import pytest
 from tests.support import ROOT, peer
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-HEAVY = r"\b(?:import|from) (torch|torchdata|grain|cv2|pyttb|sparse|transformers|huggingface_hub)\b"
+HEAVY = (
+    r"\b(?:import|from) (?:laymap\.integrations\.)?"
+    r"(torch|torchdata|grain|cv2|pyttb|sparse|transformers|huggingface_hub)\b"
+)
 
 
 def examples(page):

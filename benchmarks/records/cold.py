@@ -1,6 +1,5 @@
 """Random reads of data that is only on the disk."""
 
-import gc
 import itertools
 import os
 import statistics
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import OURS, evict, interleave
+from benchmarks.harness import OURS, interleave, settle
 from benchmarks.records.stores import BATCH, open_array_record
 from benchmarks.records.warm import Draws, checksum
 from laymap import Sampler
@@ -108,10 +107,7 @@ def run(folder, size, mxnet):
 
     def make_cold(name):
         opened.clear()
-        gc.collect()
-        for thread in set(threading.enumerate()) - {threading.current_thread()}:
-            thread.join(1)
-        evict(folder / "a.array_record" if "array-record" in name else path)
+        settle(folder / "a.array_record" if "array-record" in name else path)
         opened.append(openers[name]())
 
     def side(name):
