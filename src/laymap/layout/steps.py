@@ -181,6 +181,8 @@ class Steps:
             if function is known:
                 return f"({operands[0]} {symbol} {operands[1]})"
         result = f"{self.constant(function)}({', '.join(operands)})"
-        if function in (both, int) or getattr(function, "__objclass__", None) is bytes:
-            return result  # These give no numpy number, and a call would slow every frame.
-        return f"{self.constant(as_python)}({result})"
+        if function is both:
+            return result
+        # Testing for the usual types first spares most frames a call.
+        usual = self.constant((int, bytes))
+        return f"(r if type(r := {result}) in {usual} else {self.constant(as_python)}(r))"
