@@ -157,7 +157,7 @@ def growth(usual, large):
             f"{GROWTH} times the entries": lambda cache=cache: tensor.open(large, cache=cache),
         }
         timings = interleave(f"tensor text, growth of {work}", sides, rounds=ROUNDS)
-        yield timings.row(note=f"the ratio is of time, and should be about {ideal}")
+        yield timings.row(note=f"the ratio is of time; {ideal} is ideal")
 
 
 def conversion(large, binary):
