@@ -39,8 +39,8 @@ def open(
         >>> from pathlib import Path
         >>> from laymap.formats import tfrecord
         >>> _ = Path("a.tfrecord").write_bytes(bytes(8) + bytes.fromhex("29039807d8ea82a2"))
-        >>> [bytes(record) for record in tfrecord.open("a.tfrecord")]
-        [b'']
+        >>> tfrecord.open("a.tfrecord").sizes.tolist()
+        [0]
     """
     return open_set(paths, Payloads(verify), ByteSet, mmap=mmap, writable=writable, cache=cache)
 
