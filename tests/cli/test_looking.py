@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import ml_dtypes
 import numpy as np
@@ -84,7 +85,7 @@ def test_diff_says_which_arrays_differ_and_by_how_much(model, tmp_path, command)
 
 
 def test_version(command):
-    assert command("--version")[:2] == (0, "laymap 0.1.0\n")
+    assert command("--version")[:2] == (0, f"laymap {version('laymap')}\n")
 
 
 def in_terminal(*arguments):

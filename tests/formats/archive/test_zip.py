@@ -56,7 +56,7 @@ def test_more_than_65535_members(tmp_path):
 
 @pytest.mark.parametrize("mmap", [True, False])
 def test_sizes_and_offsets_past_4_gib(tmp_path, mmap, monkeypatch):
-    monkeypatch.setattr(zipfile, "crc32", lambda data, crc: zlib.crc32(data[:100], crc))
+    monkeypatch.setattr(zipfile, "crc32", lambda data, crc=0: zlib.crc32(data[:100], crc))
     zeros = bytes(1 << 26)
     with Sparse(path := tmp_path / "a.zip", "w") as file, zipfile.ZipFile(file, "w") as out:
         with out.open("large", "w", force_zip64=True) as large:

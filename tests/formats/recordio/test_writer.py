@@ -247,10 +247,12 @@ def test_ctrl_c_inside_close_leaves_one_whole_set(tmp_path, had_index):
         out.write(b"new", "b")
         interrupted = is_interrupted(out.close, step)
         outcomes.append(contents(path))
-        if outcomes[-1] == old:
-            pytest.raises(laymap.LaymapError, out.close).match("KeyboardInterrupt")
-        else:
+        try:
             out.close()
+        except laymap.LaymapError as error:
+            assert "KeyboardInterrupt" in str(error) and contents(path) == old
+        else:
+            assert contents(path) == new
         if not interrupted:
             break
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [old, new]

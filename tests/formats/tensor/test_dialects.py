@@ -11,7 +11,9 @@ MATRIX = "%%MatrixMarket matrix {} general\n".format
 TENSOR = "%%MatrixMarket tensor {} real general\n".format
 
 
-@pytest.fixture(autouse=True, params=["numpy", "small blocks", "pyarrow"])
+@pytest.fixture(
+    autouse=True, params=["numpy", "small blocks", pytest.param("pyarrow", marks=pytest.mark.peers)]
+)
 def parser(request, monkeypatch):
     if request.param == "small blocks":
         monkeypatch.setattr(lines, "BLOCK_BYTES", 4)
