@@ -16,7 +16,7 @@ demo: $(VENV)/.test
 	$(BIN)/laymap bench build/demo.rec
 	$(BIN)/python -m tarfile --create build/demo.tar docs
 	$(BIN)/laymap info build/demo.tar
-	$(BIN)/laymap get build/demo.tar docs/archives.md build/archives.md --force
+	$(BIN)/laymap get build/demo.tar --key docs/archives.md build/archives.md --force
 	$(BIN)/laymap bench build/demo.tar
 
 test: $(VENV)/.test
