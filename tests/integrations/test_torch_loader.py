@@ -295,3 +295,12 @@ class TestErrors:
         with pytest.raises(LimitError, match=r"most records fail.*ZeroDivisionError"):
             list(loader)
         assert loader.skipped <= 100
+
+
+def test_an_empty_matrix_packs_with_matrices_of_any_one_width(ours):
+    empty, frames = np.zeros((0, 0), np.float32), np.ones((2, 40), np.float32)
+    packed = ours.collate([empty, frames, empty], ragged=True)
+    assert (packed.lengths.tolist(), packed.padded().shape) == ([0, 2, 0], (3, 2, 40))
+    for samples, ragged in (([empty, frames, frames[:, :3]], True), ([empty, frames], False)):
+        with pytest.raises(ValueError, match="differ in shape"):
+            ours.collate(samples, ragged=ragged)

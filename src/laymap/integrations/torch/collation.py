@@ -144,6 +144,10 @@ def _collate(samples: Sequence[Any], field: _Field) -> Any:
 
 
 def _collate_arrays(arrays: Sequence[NDArray[Any]], field: _Field) -> torch.Tensor | Packed:
+    if field.ragged and arrays[0].ndim == 2:
+        # A matrix with no rows may have no width either, as Kaldi stores it.
+        width = max(array.shape[1] for array in arrays if array.ndim == 2)
+        arrays = [array.reshape(0, width) if array.shape == (0, 0) else array for array in arrays]
     is_bytes = arrays[0].dtype == np.uint8 and arrays[0].ndim == 1
     if is_bytes or _needs_packing(arrays, field):
         return _pack(arrays)
