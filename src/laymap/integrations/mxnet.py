@@ -17,8 +17,8 @@ from laymap.formats.recordio.idx import checked_key, parse_index
 from laymap.formats.recordio.paths import index_places
 from laymap.formats.recordio.reader import RecordFile
 from laymap.formats.recordio.writer import require_length, snapshot
-from laymap.layout import decode
-from laymap.storage import Source, StrPath, require_writable
+from laymap.layout import decode, encode
+from laymap.storage import Source, StrPath, require_writable, threads
 from laymap.storage.atomic import open_new, write_all
 from laymap.storage.lazy import cached_property
 
@@ -56,7 +56,7 @@ class MXRecordIO:
             self.close()
         self.writable = self.flag == "w"
         if self.writable:
-            self._lock = threading.RLock()
+            self._lock, self._owner = threading.RLock(), threads.process
             self.handle = self._create()
         else:
             self.handle = RecordFile(Source.open(self.uri))
@@ -144,7 +144,7 @@ class MXRecordIO:
     def _require_writer(self) -> io.FileIO:
         if not isinstance(self.handle, io.FileIO):
             self._refuse("writing")
-        if self.pid != os.getpid():
+        if self._owner is not threads.process:
             raise RuntimeError(f"{self.uri}: only the process that opened a writer can use it")
         return self.handle
 
@@ -245,19 +245,20 @@ class MXIndexedRecordIO(MXRecordIO):
         with self._lock:
             offset = self._offset
             self.write(buf)
-            self.fidx.write(f"{text}\t{offset}\n")
+            write_all(self._index_file, encode(f"{text}\t{offset}\n"))
             self.idx[key] = offset
             self.keys.append(key)
 
     def __getstate__(self) -> dict[str, Any]:
-        dropped = ("fidx", "keys", "idx") if self.is_open else ("fidx",)
+        dropped = ("fidx", "_index_file", *(("keys", "idx") if self.is_open else ()))
         state = super().__getstate__() | ({"_records": None} if self.is_open else {})
         return {name: value for name, value in state.items() if name not in dropped}
 
     def _create(self) -> io.FileIO:
         for path in (self.uri, self.idx_path, *index_places(self.uri)):
             require_writable(path)
-        index = io.BufferedWriter(open_new(self.idx_path))
+        self._index_file = open_new(self.idx_path)
+        index = io.BufferedWriter(self._index_file)
         self.fidx = io.TextIOWrapper(index, "utf-8", "surrogateescape", "\n", line_buffering=True)
         return super()._create()
 

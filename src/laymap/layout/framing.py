@@ -1,7 +1,6 @@
 """A frame's declaration, compiled for the paths that cannot afford an object for each frame."""
 
 import functools
-import itertools
 import re
 import struct
 import textwrap
@@ -46,7 +45,7 @@ def function(buffer, at):
     return {results},
 """
 _SLICER = """
-def function(buffer, data, limits, shift, fallback):
+def function(buffer, data, limits, shift, fallback, {typed}):
     def read(at):
         try:
             {lines}
@@ -143,12 +142,11 @@ class Framing:
         """
         sources = ", ".join(self._source(name, "&") for name in results)
         function = self._compiled(_VALUES, per_column=True, results=sources)
-        gathers = {}
-        for run in self._runs:
-            step = (alignment or self.alignment) if run.start == "at" else 1
-            places = itertools.accumulate((dtype.itemsize for dtype in run.dtypes), initial=0)
-            for name, dtype, place in zip(run.names, run.dtypes, places, strict=False):
-                gathers[name] = _gather(data[place:], dtype, step)
+        gathers = {
+            name: _gather(data[place:], dtype, self._step(run, alignment))
+            for run in self._runs
+            for name, dtype, place in run.places()
+        }
         return functools.partial(function, gathers)
 
     def slicer(
@@ -161,8 +159,16 @@ class Framing:
         """
         start, stop = self._steps.extents[field]
         limit = "limits" if isinstance(limits, int) else "limits[at >> shift]"
-        make = self._compiled(_SLICER, start=start, stop=stop, limit=limit)
-        read: Callable[[int], Bytes] = make(data.data, data, limits, shift, fallback)
+        # Indexing typed memory is quicker than `struct`, where the numbers are aligned and native.
+        typed = {
+            f"all_{name}": words.data
+            for run in self._runs
+            for name, dtype, place in run.places()
+            if dtype.isnative and dtype.kind in "iu"
+            if (words := _aligned(data[place:], dtype, self._step(run))) is not None
+        }
+        make = self._compiled(_SLICER, start=start, stop=stop, limit=limit, typed=", ".join(typed))
+        read: Callable[[int], Bytes] = make(data.data, data, limits, shift, fallback, **typed)
         return read
 
     def heads(self, count: int, **columns: Any) -> NDArray[np.void]:
@@ -177,6 +183,10 @@ class Framing:
             ):
                 heads[name] = columns.get(name, field.default)
         return heads
+
+    def _step(self, run: Run, alignment: int | None = None) -> int:
+        """What the offset of a run is known to be a multiple of."""
+        return (alignment or self.alignment) if run.start == "at" else 1
 
     def _source(self, result: str, conjunction: str = "and") -> str:
         steps = self._steps
@@ -205,6 +215,11 @@ class Framing:
                 own = [f"{v} = buffer[{v!r}]({step.start})" for v in step.names if v in needed]
             elif needed.isdisjoint(step.names):
                 own = []
+            elif all(f"all_{v}" in needed for v in step.names):
+                own = [
+                    f"{v} = all_{v}[{step.start} >> {_log2(dtype)}]"
+                    for v, dtype, _ in step.places()
+                ]
             else:
                 names[f"unpack{number}"] = step.codec().unpack_from
                 own = [f"{', '.join(step.names)}, = unpack{number}(buffer, {step.start})"]
@@ -228,6 +243,17 @@ def _is_top(field: Bits, order: ByteOrder) -> bool:
     return dtype.kind == "u" and field.lowest + field.count == 8 * dtype.itemsize
 
 
+def _log2(dtype: np.dtype[Any]) -> int:
+    return dtype.itemsize.bit_length() - 1
+
+
+def _aligned(data: Bytes, dtype: np.dtype[Any], step: int) -> NDArray[Any] | None:
+    """Some bytes as an aligned array, if it has an element at every multiple of `step`."""
+    size = dtype.itemsize
+    words = data[: len(data) - len(data) % size].view(dtype)
+    return words if step % size == 0 and size.bit_count() == 1 and words.flags.aligned else None
+
+
 def _gather(data: Bytes, dtype: np.dtype[Any], step: int) -> Callable[[Offsets], NDArray[Any]]:
     """Load one number at each of many offsets, which are multiples of `step`.
 
@@ -236,9 +262,9 @@ def _gather(data: Bytes, dtype: np.dtype[Any], step: int) -> Callable[[Offsets],
     size, wide = dtype.itemsize, np.int64 if dtype.kind in "iu" else dtype
     if len(data) < size:
         return lambda offsets: np.zeros(len(offsets), wide)
-    words, shift = data[: len(data) - len(data) % size].view(dtype), np.array(size.bit_length() - 1)
-    if step % size == 0 and size.bit_count() == 1 and words.flags.aligned:
+    if (words := _aligned(data, dtype, step)) is not None:
         # `take` keeps many cache misses in flight, but would copy all of any other array first.
+        shift = np.array(_log2(dtype))
         return lambda offsets: words.take(offsets >> shift, mode="clip").astype(wide)
     every = np.ndarray(len(data) - size + 1, dtype, data, strides=(1,))
     return lambda offsets: every[offsets.clip(0, len(every) - 1)].astype(wide)

@@ -2,9 +2,9 @@
 
 import enum
 import hashlib
+import os
 import pickle
 import types
-import uuid
 from collections.abc import Mapping
 
 import numpy as np
@@ -79,4 +79,4 @@ def _digest(value: object) -> str:
     try:
         return hashlib.sha256(pickle.dumps(value)).hexdigest()
     except (pickle.PickleError, TypeError, AttributeError):
-        return uuid.uuid4().hex  # What cannot be described must match nothing.
+        return os.urandom(16).hex()  # What cannot be described must match nothing.

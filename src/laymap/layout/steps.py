@@ -1,9 +1,10 @@
 """A declaration as lines of Python that find where each field lies, and check it on the way."""
 
+import itertools
 import operator
 import struct
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ class Run:
         self.start = start
         self.names: list[str] = []
         self.dtypes: list[np.dtype[Any]] = []
+
+    def places(self) -> Iterator[tuple[str, np.dtype[Any], int]]:
+        """Each number's variable, its type, and its distance from the run's start."""
+        distances = itertools.accumulate((dtype.itemsize for dtype in self.dtypes), initial=0)
+        return zip(self.names, self.dtypes, distances, strict=False)
 
     def codec(self) -> struct.Struct:
         """What loads the run at one offset."""

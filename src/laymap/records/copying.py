@@ -1,6 +1,7 @@
 """Ranges of one buffer as views, or as one copy made with no object for each where that pays."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 
 from laymap.storage import Bytes
 
+SHORT_BYTES = 1 << 9
+"""A `Slicer` pays for ranges of up to this size on average."""
+_ROWS_UP_TO_BYTES = 4 * SHORT_BYTES
 _PAD_UP_TO_BYTES = 400
 """Short ranges are copied as rows of one length and then trimmed."""
 _MASK_UP_TO_BYTES = 1 << 10
@@ -21,6 +25,32 @@ def slices(
 ) -> list[Any]:
     """View each range."""
     return [data[start:stop] for start, stop in zip(starts.data, stops.data, strict=True)]
+
+
+class Slicer:
+    """Like `slices` for one array, and a tenth quicker where the ranges are short.
+
+    numpy makes a row in less time than a slice. So for each length there is an array whose row `n`
+    is that many bytes from `n` on.
+    """
+
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+        self._by_length: NDArray[np.object_] = np.empty(0, object)
+
+    def __call__(self, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> list[Any]:
+        data, lengths = self._data, stops - starts
+        try:
+            return list(map(operator.getitem, self._by_length.take(lengths).tolist(), starts.data))
+        except IndexError:
+            longest = lengths.item(lengths.argmax())
+            if len(self._by_length) <= longest <= min(_ROWS_UP_TO_BYTES, len(data)):
+                sizes = range(min(_rounded(longest), len(data)) + 1)
+                rows = (
+                    np.ndarray((len(data) - n + 1, n), np.uint8, data, 0, (1, 1)) for n in sizes
+                )
+                self._by_length = np.fromiter(rows, object)
+            return slices(data, starts, stops)
 
 
 def windows(data: Bytes, starts: NDArray[np.int64], width: int) -> Bytes:

@@ -136,8 +136,9 @@ class FileStore(Store[Item]):
         policy = self._ahead if ahead else self._on_demand
         if policy.is_warm(len(rows)):
             return None
-        starts, stops = self.payloads.extents(rows)
-        return policy.start(starts, stops, ahead=ahead)
+        if len(rows) == 1:
+            return policy.start_one(*self.payloads.extent(rows.item()), ahead=ahead)
+        return policy.start(*self.payloads.extents(rows), ahead=ahead)
 
     def ranges(self, selection: Selection) -> Ranges:
         joined, index = self.catalog.joined, self._index
@@ -193,11 +194,10 @@ class FileStore(Store[Item]):
         number = key if type(key) is int else as_integer(key)
         return [number - counted.start] if number is not None and number in counted else []
 
-    def key_range(self, selection: Selection) -> range:
-        if self._counted_keys is None or not isinstance(selection, range):
-            return range(0)
-        first = self._counted_keys.start
-        return range(first + selection.start, first + selection.stop, selection.step)
+    def first_key(self, selection: Selection) -> int | None:
+        if self._counted_keys is None or not isinstance(selection, range) or selection.step != 1:
+            return None
+        return self._counted_keys.start + selection.start
 
     def find_last(self, keys: Sequence[Any]) -> Rows | None:
         if (counted := self._counted_keys) is None:

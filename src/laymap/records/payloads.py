@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from laymap.errors import FormatError
 from laymap.layout import Layout, Streamed, array, block_slices, i64, layout
 from laymap.records.catalog import Catalog
 from laymap.records.container import FrameReader
-from laymap.records.copying import rows_of, slices, windows
+from laymap.records.copying import SHORT_BYTES, Slicer, rows_of, slices, windows
 from laymap.records.index import Numbers
 from laymap.records.selection import Rows, Selection, digest, pick, read_only, rows_at
 from laymap.storage import Bytes
@@ -23,7 +24,7 @@ VECTOR_MIN = 16
 """Below this many records a loop beats numpy's fixed costs."""
 PAGE_BYTES = 1 << 12
 
-_SAMPLED_RECORDS = 1024
+_SAMPLED_RECORDS = 64
 _HEADS_AT_ONCE = 1 << 13
 _MIN_KEPT_SUBSET = 1 << 14
 """The sizes of a split are worth a cache entry; those of each batch are not."""
@@ -58,15 +59,26 @@ class Payloads(abc.ABC):
         spans = self._spans.take(rows, axis=0)
         return spans[:, 0], spans[:, 1]
 
+    def extent(self, row: int) -> tuple[int, int]:
+        """Like `extents`, for one record."""
+        return self._spans.item(row, 0), self._spans.item(row, 1)
+
     def read(self, rows: Rows) -> list[Any]:
         """The payloads of some rows."""
         if self._files.data is None or len(rows) < VECTOR_MIN:
             return list(map(self.one, rows.tolist()))
         starts, stops, unusual = self.bounds(rows)
-        payloads = slices(self._files.data, starts, stops)
+        payloads = self._slices(starts, stops)
         for place in unusual:
             payloads[place] = self.one(rows.item(place))
         return payloads
+
+    @cached_property
+    def _slices(self) -> Callable[[Numbers, Numbers], list[Any]]:
+        data = self._files.data
+        assert data is not None
+        are_short = sum(file.size for file in self._files.files) < SHORT_BYTES * len(self._spans)
+        return Slicer(data) if are_short else functools.partial(slices, data)
 
     def view(self, start: int, stop: int) -> Bytes:
         """The bytes at some addresses."""
@@ -97,7 +109,7 @@ class SizedPayloads(Payloads):
         return starts, stops, (stops > self._files.limits_at(starts)).nonzero()[0].tolist()
 
     def one(self, row: int) -> Bytes:
-        return self.view(self._spans.item(row, 0), self._spans.item(row, 1))
+        return self.view(*self.extent(row))
 
     def sizes(self, selection: Selection) -> Numbers:
         return read_only(pick(self._spans[:, 1], selection) - pick(self._spans[:, 0], selection))
@@ -160,17 +172,25 @@ class FramedPayloads(Payloads):
         """With positioned reads, the next address usually lets one read take frame and payload."""
         address = self._addresses[row]
         number, offset = self._files.locate(address)
-        file = self._files.file(number)
-        if self._is_bounded:
-            size = self._spans.item(row, 1) - address
-        else:
-            size = self._addresses[row + 1] - address if row + 1 < len(self._spans) else file.size
-        stored = file.slice(offset, min(size, self._largest))
+        if (file := self._files.file(number)).memory is not None:
+            return self.reader(number).payload(offset)
+        stored = file.slice(offset, self.extent(row)[1] - address)
         try:
             valid, start, stop = self._values(stored, 0)
         except struct.error:
             valid = False
         return stored[start:stop] if valid and stop <= len(stored) else self._general(address)
+
+    def extent(self, row: int) -> tuple[int, int]:
+        addresses = self._addresses
+        start = addresses[row]
+        if self._is_bounded:
+            stop = self._spans.item(row, 1)
+        else:
+            stop = self._files.end_at(start)
+            if row + 1 < len(addresses) and addresses[row + 1] < stop:
+                stop = addresses[row + 1]
+        return start, stop if stop - start <= PAGE_BYTES else min(stop, start + self._largest)
 
     @cached_property
     def _largest(self) -> int:

@@ -18,6 +18,7 @@ _COLD_RECORDS = 256
 """Cold plans are short, since a plan's first batch waits for the hints of its last."""
 _PLAN_BYTES = 1 << 23
 _PLANS_AHEAD = 2
+_REFILLABLE = (list, np.ndarray)
 
 
 @runtime_checkable
@@ -70,15 +71,14 @@ def _take(batches: Iterator[Positions], records: int) -> list[Positions]:
     """About `records` records' worth of batches, judging by the first."""
     taken = list(itertools.islice(batches, 1))
     size = len(taken[0]) if taken and hasattr(taken[0], "__len__") else records
-    # A generator may refill one list or array for each batch.
-    return [
-        *map(_kept, taken),
-        *map(_kept, itertools.islice(batches, max(records // max(size, 1) - 1, 0))),
-    ]
+    return taken + list(itertools.islice(batches, max(records // max(size, 1) - 1, 0)))
 
 
-def _kept(batch: Any) -> Any:
-    return batch.copy() if type(batch) in (list, np.ndarray) else batch
+def kept(batches: Iterable[Positions]) -> Iterable[Positions]:
+    """Batches that can be held for later: a generator may refill one list or array for each."""
+    if isinstance(batches, list | tuple | np.ndarray):
+        return batches
+    return (batch.copy() if isinstance(batch, _REFILLABLE) else batch for batch in batches)
 
 
 def _joined(batches: list[Any]) -> Positions:

@@ -15,7 +15,7 @@ from laymap.records.inspection import summarise, unreadable_records
 from laymap.records.keys import KeyArray, LazyKeys
 from laymap.records.payloads import VECTOR_MIN
 from laymap.records.pickling import SubsetOp, Whole, replay
-from laymap.records.planning import PeekableSampler, Plan, plans
+from laymap.records.planning import PeekableSampler, Plan, kept, plans
 from laymap.records.planning import Positions as Positions
 from laymap.records.selection import Rows, Selection, digest, read_only, rows_at
 from laymap.records.store import Store
@@ -68,9 +68,9 @@ class RecordSet(Opened, Generic[Item]):
         self._count = len(selection)
         self._record_bytes = store.stored_bytes // max(store.count, 1)
         self._preloader = Preloader(self._count, self._count * self._record_bytes)
-        self._key_range = store.key_range(selection)
+        self._first_key = store.first_key(selection)
         self._locators, self._read_one = store.single_reader(selection)
-        self._warm_reads = itertools.repeat(None) if store.wraps_sets else iter(())
+        self._warm_reads = itertools.repeat(self._read_one) if store.wraps_sets else iter(())
 
     def __len__(self) -> int:
         return self._count
@@ -83,7 +83,7 @@ class RecordSet(Opened, Generic[Item]):
     def __getitem__(self, position: Positions) -> list[Item]: ...
     def __getitem__(self, position: Any) -> Any:
         # Taking from an iterator is the cheapest way to count down to the next test for cold data.
-        for _ in self._warm_reads:
+        for read in self._warm_reads:
             if type(position) is not int and type(position) not in _INTEGERS:
                 break
             try:
@@ -91,7 +91,7 @@ class RecordSet(Opened, Generic[Item]):
             except IndexError:
                 break
             try:
-                return self._read_one(locator)
+                return read(locator)
             except FormatError as error:
                 raise _numbered(error, int(position) % self._count) from None
         return self._selected(position)
@@ -107,7 +107,7 @@ class RecordSet(Opened, Generic[Item]):
         if not -self._count <= position < self._count:
             raise self._outside(position)
         if self._store.is_warm(_READS_PER_POLL):
-            self._warm_reads = itertools.repeat(None, _READS_PER_POLL)
+            self._warm_reads = itertools.repeat(self._read_one, _READS_PER_POLL)
         elif not self._store.wraps_sets:
             finish(self._prefetch(np.array([self._selection[position]]), ahead=False))
         try:
@@ -167,7 +167,7 @@ class RecordSet(Opened, Generic[Item]):
                 which is read some thousands of positions ahead.
         """
         if not isinstance(sampler, PeekableSampler):
-            yield from itertools.chain.from_iterable(map(self._cut, self._plans(sampler)))
+            yield from itertools.chain.from_iterable(map(self._cut, self._plans(kept(sampler))))
             return
         steps = sampler.arrays()
         for first in steps:
@@ -222,8 +222,9 @@ class RecordSet(Opened, Generic[Item]):
     def position_of(self, key: list[Any] | NDArray[Any]) -> NDArray[np.int64]: ...
     def position_of(self, key: Any) -> Any:
         """Like `by_key`, for the position, or an array of positions."""
-        if type(key) is int and key in self._key_range:
-            return self._key_range.index(key)
+        first = self._first_key
+        if type(key) is int and first is not None and 0 <= key - first < self._count:
+            return key - first
         if type(key) in _KEY_LISTS or (type(key) is np.ndarray and key.ndim):
             return self._positions_of(key)
         rows, shown = self._store.find(key), self._selection
@@ -340,7 +341,8 @@ class RecordSet(Opened, Generic[Item]):
                 f"positions are a flat list of integers, not {chosen.dtype} {chosen.shape}"
             )
         numbers = chosen.astype(np.int64, copy=False)
-        if len(numbers) and np.maximum.reduce(numbers.view(np.uint64)) >= self._count:
+        unsigned = numbers.view(np.uint64)  # Negative ones are the largest.
+        if len(numbers) and unsigned.item(unsigned.argmax()) >= self._count:
             if (is_outside := (chosen >= self._count) | (numbers < -self._count)).any():
                 raise self._outside(chosen[is_outside][0])
             return numbers % self._count
@@ -361,9 +363,13 @@ class RecordSet(Opened, Generic[Item]):
 
     def _prefetch(self, rows: Rows, *, ahead: bool) -> Hints | None:
         hints = self._store.prefetch(rows, ahead=ahead)
-        if hints is not None and not self._store.wraps_sets:
-            self._preloader.record_cold_batch(len(rows), self._stored_ranges)
-        return hints
+        return hints if hints is None or self._store.wraps_sets else self._counted(hints, len(rows))
+
+    def _counted(self, hints: Hints, count: int) -> Hints:
+        """The same hints, which tell the preloader if their records keep the reader waiting."""
+        if is_waiting := finish(hints):
+            self._preloader.record_wait(count, self._stored_ranges)
+        yield is_waiting
 
     def _read(self, rows: Rows, positions: Positions) -> list[Item]:
         try:

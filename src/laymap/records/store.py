@@ -97,9 +97,9 @@ class Store(abc.ABC, Generic[Item]):
         row = as_integer(key)
         return [row] if row is not None and 0 <= row < self.count else []
 
-    def key_range(self, selection: Selection) -> range:
-        """The selected keys if they are known to form a range, which is quickest to search."""
-        return range(0)
+    def first_key(self, selection: Selection) -> int | None:
+        """The first selected key, if the others are known to count up from it by one."""
+        return None
 
     def find_last(self, keys: Sequence[Any]) -> Rows | None:
         """The last row of each of many keys, or None if they are better found one by one."""

@@ -6,7 +6,6 @@ import io
 import os
 import stat
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 from laymap.errors import LaymapError
@@ -138,7 +137,7 @@ def commit_with_sidecar(
     for file in files:
         file.sync()  # The slow part, for which no other writer need wait.
     with locked(main.path):
-        old = {place: Path(place).read_bytes() for place in places if os.path.exists(place)}
+        old = {place: _content(place) for place in places if os.path.exists(place)}
         for file in files:
             file.stage()
         try:
@@ -175,12 +174,18 @@ def _install(sidecar: AtomicFile | None, places: Collection[str]) -> None:
         if not sidecar:
             _put(place, None)
         elif os.path.realpath(place) != sidecar.path:
-            _put(place, Path(sidecar.path).read_bytes())
+            _put(place, _content(sidecar.path))
+
+
+def _content(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def _put(path: str, content: bytes | None) -> None:
     if content is None:
-        Path(path).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
     else:
         with atomic_write(path) as file:
             file.write(content)
@@ -195,9 +200,11 @@ def open_new(path: StrPath) -> io.FileIO:
 
 def write_all(file: io.FileIO, data: bytes | memoryview) -> None:
     """Write to an unbuffered file, where one call may take only a part."""
-    rest = memoryview(data).cast("B")
-    while rest:
-        rest = rest[file.write(rest) :]
+    done = file.write(data)
+    if type(data) is not bytes or done < len(data):
+        rest = memoryview(data).cast("B")[done:]
+        while rest:
+            rest = rest[file.write(rest) :]
 
 
 def write_new(path: StrPath, data: bytes | memoryview) -> None:

@@ -5,7 +5,6 @@ import contextvars
 import hashlib
 import io
 import os
-import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
@@ -193,6 +192,6 @@ def _build_entry(path: str, build: Callable[[BinaryIO], object]) -> Source:
         entry = Source.positioned(path)
         os.utime(path, ns=(time.time_ns(), _checksum_time(entry)))
     # Listing the folder for each of a thousand small entries would take longer than building them.
-    if random.SystemRandom().random() * _BYTES_PER_TRIM < entry.size:
+    if int.from_bytes(os.urandom(4)) % _BYTES_PER_TRIM < entry.size:
         trim(root, keep_bytes=max(MAX_BYTES, entry.size))
     return entry

@@ -15,7 +15,6 @@ import contextlib
 import errno
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 
@@ -112,7 +111,7 @@ def _staging_folder(anchor: str, target: StrPath) -> Iterator[str]:
             # that writer fail, rather than commit what is left of its files.
             with contextlib.suppress(OSError):
                 os.rename(leftover, doomed := name_beside(anchor))
-                shutil.rmtree(doomed)
+                _remove_tree(doomed)
         try:
             os.mkdir(staging)
         except OSError as error:
@@ -120,7 +119,7 @@ def _staging_folder(anchor: str, target: StrPath) -> Iterator[str]:
         try:
             yield staging
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
+            _remove_tree(staging)
 
 
 def _staging_folders_of(anchor: str) -> list[str]:
@@ -161,7 +160,13 @@ def _commit(staging: str, target: str, names: Sequence[str]) -> None:
 def _recover(folder: str, names: Sequence[str]) -> None:
     """Finish a write that had committed, and drop one that had not."""
     _replay(folder, names)
-    shutil.rmtree(os.path.join(folder, _JOURNAL), ignore_errors=True)
+    _remove_tree(os.path.join(folder, _JOURNAL))
+
+
+def _remove_tree(folder: str) -> None:
+    import shutil  # Late, as it imports every compressor.
+
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_committed(folder: str, names: Sequence[str]) -> bool:

@@ -91,6 +91,7 @@ class JoinedFiles:
         self.limits = array.array("q", bytes(8 * len(placement.owners)))
         self._limits = np.frombuffer(self.limits, np.int64)
         self._bases: list[int] = placement.bases.tolist()
+        self._ends: list[int] = placement.ends.tolist()
         self._owners: list[int] = placement.owners.tolist()
         self._writable = writable
         self._unopened = set(range(len(files)))
@@ -129,6 +130,10 @@ class JoinedFiles:
         number = self._owners[address >> self.shift]
         return number, address - self._bases[number]
 
+    def end_at(self, address: int) -> int:
+        """Where the file that has an address ends."""
+        return self._ends[self._owners[address >> self.shift]]
+
     def open(self, numbers: Sequence[int]) -> None:
         """Map some files, without waiting for each in turn."""
         map_overlapped(self.file, sorted(self._unopened.intersection(numbers)))
@@ -148,6 +153,12 @@ class JoinedFiles:
         """Read one byte, as reading a record there would."""
         number, offset = self.locate(address)
         self.file(number).read(offset, 1)
+
+    def hint(self, start: int, stop: int) -> None:
+        """Have the kernel start fetching one range."""
+        number, offset = self.locate(start)
+        with contextlib.suppress(OSError, LaymapError):  # Reading will report it.
+            pagecache.hint(self.files[number].hint_descriptor(), offset, offset + stop - start)
 
     def hints(self, starts: Addresses, stops: Addresses) -> Iterator[None]:
         """An iterator that hints one range at each step. Several threads may share it."""
@@ -175,6 +186,11 @@ class JoinedFiles:
         descriptors = map(operator.attrgetter("descriptor"), map(ready.get, owners.tolist()))
         advice = itertools.repeat(os.POSIX_FADV_WILLNEED)
         return map(os.posix_fadvise, descriptors, offsets.tolist(), sizes.tolist(), advice)
+
+    def populate(self, starts: Addresses, stops: Addresses) -> None:
+        """Wait for some ranges, without the GIL, and enter them in the page tables."""
+        if self.data is not None and self._space.mapped:
+            pagecache.populate_each(self.data, starts, stops)
 
     def _reserve(self, size: int) -> Bytes | None:
         """Take the addresses. They read as zeros, and go with the last view of any of the files."""
@@ -224,5 +240,5 @@ class JoinedFiles:
 
     def _place(self, number: int, data: Any, *, mapped: bool = False) -> None:
         self.files[number].hold(data, mapped=mapped or isinstance(data, np.memmap))
-        base, end = self._bases[number], int(self.placement.ends[number])
+        base, end = self._bases[number], self._ends[number]
         self._limits[base >> self.shift : (end >> self.shift) + 1] = end

@@ -4,7 +4,9 @@ A local disk is quickest when huge pages are faulted in, which also keeps page t
 network disk is quickest with many requests in flight, which hints give.
 """
 
+import collections
 import contextlib
+import itertools
 import mmap
 import os
 import sys
@@ -13,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laymap.storage.file import File
 from laymap.storage.mapping import HUGE_PAGE_BYTES, Bytes, address_of, libc, map_file
@@ -160,3 +163,12 @@ def populate(root: Bytes, start: int, stop: int, *, huge: bool = False) -> bool:
     if huge:
         advise(address, stop - start, _MADV_HUGEPAGE)
     return not advise(address, stop - start, _MADV_POPULATE_READ)
+
+
+def populate_each(root: Bytes, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> None:
+    """Like `populate`, for many short ranges."""
+    if sys.platform == "linux":
+        starts = starts - starts % mmap.PAGESIZE
+        addresses, sizes = (starts + address_of(root)).tolist(), (stops - starts).tolist()
+        advice = itertools.repeat(_MADV_POPULATE_READ)
+        collections.deque(map(libc().madvise, addresses, sizes, advice), maxlen=0)

@@ -7,8 +7,9 @@ One miss turns hints on for a while, and only a long run of hits turns them off.
 
 import collections
 import contextlib
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from laymap.errors import LaymapError
@@ -16,7 +17,8 @@ from laymap.storage import pagecache, threads
 from laymap.storage.joined import Addresses, JoinedFiles
 from laymap.storage.threads import count_waits
 
-Hints: TypeAlias = Iterator[None]
+Hints: TypeAlias = Iterator[bool | None]
+"""Each step gives a hint, and the last says whether the reader has to wait for the disk."""
 
 _READS_PER_POLL = 64
 """While data is warm, this many reads pass between two looks at the count of waits."""
@@ -41,11 +43,6 @@ class Prefetcher:
         self._last_stop = -1
         self._latency = 0.0
 
-    @property
-    def is_cold(self) -> bool:
-        """Whether the last probes missed."""
-        return self._hints_left > 0
-
     def is_warm(self, count: int) -> bool:
         """Whether `count` reads can go ahead with no call of `start`."""
         if self._hits_needed:
@@ -63,45 +60,66 @@ class Prefetcher:
 
         `ahead` says that they are read later, so that the caller must not wait for any hint now.
         """
-        if self._is_idle or not len(starts):
+        if self._is_idle or not (count := len(starts)):
             return None
-        first, last, previous = int(starts[0]), int(stops[-1]), self._last_stop
-        self._last_stop = last
+        if count == 1:
+            return self.start_one(starts.item(), stops.item(), ahead=ahead)
+        self._last_stop = stops.item(-1)
         self._files.open_at(starts)
-        if self._hints_left <= 0 and not self._probe(starts, stops):
+        if self._hints_left <= 0 and not self._probe(starts.data, stops.data):
             return None
-        self._hints_left -= len(starts)
-        if len(starts) == 1:
-            if 0 <= first - previous <= _SEQUENTIAL_GAP_BYTES:
-                return None
-        elif _are_sequential(starts, stops):
+        self._hints_left -= count
+        middle = (starts.item(count // 2) + stops.item(count // 2)) // 2
+        if _are_sequential(starts, stops):
             # On a local disk, hints would only disturb the kernel's own read-ahead.
-            if not self._is_slow(first, last):
+            if not self._is_slow(starts.item(0), stops.item(-1)):
                 return None
             starts, stops = starts[:1], stops[-1:]
         hints = self._files.hints(starts, stops)
-        if ahead or len(starts) >= _MIN_HINTS_FOR_THREAD:
+        if ahead:
+            threads.start(self._fetch, hints, starts, stops)
+        elif count >= _MIN_HINTS_FOR_THREAD:
             # Starting a read takes the kernel about as long as a fast disk needs to serve it, so a
             # second thread nearly doubles the rate. If it gets no turn, the caller gives them all.
             threads.start(finish, hints)
-        return hints
+        return itertools.chain(hints, self._verdict(middle, ahead))
 
-    def _probe(self, starts: Addresses, stops: Addresses) -> bool:
-        """Touch ranges up to the first miss, and say whether there was one."""
+    def start_one(self, start: int, stop: int, *, ahead: bool) -> Hints | None:
+        """Like `start`, for one range. numpy would take longer over it than a fast disk does."""
+        gap, self._last_stop = start - self._last_stop, stop
+        if self._is_idle or (self._hints_left <= 0 and not self._probe([start], [stop])):
+            return None
+        self._hints_left -= 1
+        if 0 <= gap <= _SEQUENTIAL_GAP_BYTES:
+            return None
+        self._files.hint(start, stop)
+        return self._verdict(start, ahead)
+
+    def _fetch(self, hints: Hints, starts: Addresses, stops: Addresses) -> None:
+        """In the background, hint some ranges and take the page faults that the reader would."""
+        finish(hints)
+        self._files.populate(starts, stops)
+
+    def _verdict(self, address: int, ahead: bool) -> Hints:
+        """Whether the reader waits: always for what it asks now, else if that is not there yet."""
         waits = count_waits()
-        count = self._hits_needed or min(max(waits - self._waits, 1), _MAX_PROBES_WHILE_WARM)
-        step = max(len(starts) // count, 1)
-        addresses = ((starts[::step][:count] + stops[::step][:count]) >> 1).tolist()
-        for address in addresses:
+        if ahead:
             self._files.touch(address)
+        yield not ahead or count_waits() != waits
+
+    def _probe(self, starts: Sequence[int], stops: Sequence[int]) -> bool:
+        """Touch some of the ranges up to the first miss, and say whether there was one."""
+        waits, count = count_waits(), len(starts)
+        wanted = self._hits_needed or min(max(waits - self._waits, 1), _MAX_PROBES_WHILE_WARM)
+        places = range(0, count, max(count // wanted, 1))[:wanted]
+        for place in places:
+            self._files.touch((starts[place] + stops[place]) >> 1)
             if count_waits() != waits:
-                self._window = min(
-                    max(8 * self._window, 4 * len(starts)), _MAX_HINTS_BETWEEN_PROBES
-                )
-                self._hints_left = max(self._window, len(starts) + 1)
+                self._window = min(max(8 * self._window, 4 * count), _MAX_HINTS_BETWEEN_PROBES)
+                self._hints_left = max(self._window, count + 1)
                 self._hits_needed = _HITS_TO_BE_WARM
                 return True
-        self._hits_needed = max(self._hits_needed - len(addresses), 0)
+        self._hits_needed = max(self._hits_needed - len(places), 0)
         if not self._hits_needed:
             self._waits, self._unpolled, self._window = waits, 0, 0
         return False
@@ -123,8 +141,9 @@ def _are_sequential(starts: Addresses, stops: Addresses) -> bool:
     return bool(gaps.min() >= 0 and gaps.max() <= _SEQUENTIAL_GAP_BYTES)
 
 
-def finish(hints: Hints | None) -> None:
-    """Give the hints that no thread has taken yet. A file at fault is for the read to report."""
-    if hints is not None:
-        with contextlib.suppress(OSError):
-            collections.deque(hints, maxlen=0)
+def finish(hints: Hints | None) -> bool:
+    """Give the hints that no thread has taken yet, and say whether the reader has to wait."""
+    try:
+        return hints is not None and any(collections.deque(hints, maxlen=1))
+    except (OSError, LaymapError):  # A file at fault is for the read to report.
+        return False

@@ -1,4 +1,4 @@
-"""One sequential pass in the background, once cold random reads look like a whole epoch.
+"""One sequential pass in the background, once waits for random reads look like a whole epoch.
 
 Hints lose over an epoch of data that fits in memory. The processes of a machine share one pass and
 one memory budget through *claims*: locked files, named by the data and its size, that die with
@@ -9,7 +9,6 @@ import contextlib
 import hashlib
 import os
 import sys
-import tempfile
 import time
 import weakref
 from collections.abc import Callable
@@ -38,8 +37,8 @@ class Preloader:
         self._due: float | None = None
         self._has_started = False
 
-    def record_cold_batch(self, count: int, ranges: Callable[[], Ranges]) -> None:
-        """Note that `count` cold records were read; `ranges` gives where the whole set lies."""
+    def record_wait(self, count: int, ranges: Callable[[], Ranges]) -> None:
+        """Note that the reader waited for `count` records; `ranges` gives where the set lies."""
         now = time.monotonic()
         self._due = self._due or now + self._seconds
         self._records_left -= count
@@ -75,6 +74,7 @@ def _claim(key: str, size: int) -> BinaryIO | None:
     if sys.platform == "win32":
         return None
     import fcntl
+    import tempfile
 
     folder = os.path.join(tempfile.gettempdir(), f"laymap-preload-{os.getuid()}")
     os.makedirs(folder, mode=0o700, exist_ok=True)

@@ -1,9 +1,7 @@
 """Nameless temporary files, for results that may be too large for memory."""
 
 import errno
-import gzip
 import io
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
@@ -28,6 +26,8 @@ def spool(
     name: str, build: Callable[[BinaryIO], object], *, mmap: bool = True, writable: bool = False
 ) -> Source:
     """Let `build` write a temporary file and open it; it goes with its last view."""
+    import tempfile
+
     with tempfile.TemporaryFile() as file:
         try:
             build(cast(BinaryIO, file))
@@ -92,6 +92,8 @@ def unpacked_blocks(source: Source, size: int = _BLOCK_BYTES) -> Iterator[bytes]
     damage: tuple[type[Exception], ...] = (OSError, zlib.error)
     try:
         if compression == "gzip":
+            import gzip
+
             with gzip.GzipFile(fileobj=_Stream(source)) as stream:
                 yield from iter(lambda: stream.read(size), b"")
         elif compression == "bzip2":

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import os
 import sys
 import threading
 import time
@@ -14,6 +15,12 @@ R = TypeVar("R")
 _MAX_THREADS = 64
 _SLOW_SECONDS = 0.001
 """Threads pay for themselves once the calls so far have waited this long."""
+
+process = object()
+"""Differs in each process. Comparing it spares a writer the system call of `os.getpid`."""
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=lambda: globals().update(process=object()))
 
 
 def start(work: Callable[..., object], *arguments: object) -> threading.Thread | None:

@@ -47,7 +47,11 @@ ALIGNMENT = part_framing().alignment
 
 _WORD = part_framing().head["magic"]
 _GAPS = np.array([bytes(size + FRAME_BYTES) for size in range(ALIGNMENT)], object)
+_PADS = [bytes(size) for size in range(ALIGNMENT)]
 _STORED_MAGIC = MAGIC.to_bytes(_WORD.itemsize, "little")
+_SEARCHED_AS_WORDS_BYTES = 1 << 11
+"""From this size on numpy finds the magic sooner than `bytes` does."""
+_pack_head = part_framing().head_codec.pack
 
 
 def frame_records(payloads: Sequence[bytes]) -> tuple[NDArray[np.uint32], Offsets]:
@@ -79,7 +83,10 @@ def frame_records(payloads: Sequence[bytes]) -> tuple[NDArray[np.uint32], Offset
 
 def frame_record(payload: bytes) -> bytes:
     """One record as it is stored. Only a payload that may need splitting is worth numpy's cost."""
-    if _STORED_MAGIC in payload:
+    if (size := len(payload)) < _SEARCHED_AS_WORDS_BYTES:
+        may_split = _STORED_MAGIC in payload
+    else:
+        may_split = True in (np.frombuffer(payload, _WORD, size // ALIGNMENT) == MAGIC).tobytes()
+    if may_split:
         return frame_records([payload])[0].tobytes()
-    head = part_framing().head_codec.pack(MAGIC, len(payload))
-    return b"".join((head, payload, bytes(-len(payload) % ALIGNMENT)))
+    return b"".join((_pack_head(MAGIC, size), payload, _PADS[-size % ALIGNMENT]))

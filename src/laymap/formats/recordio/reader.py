@@ -1,8 +1,7 @@
 """Reading any record of one `.rec` file, split or damaged ones too."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from laymap.errors import FormatError, TruncatedError, refuse_placeholder
 from laymap.formats.recordio.frames import (
@@ -18,6 +17,7 @@ from laymap.formats.recordio.frames import (
 )
 from laymap.layout import ByteOrder
 from laymap.storage import Bytes, Source
+from laymap.storage.lazy import cached_property
 
 _Values: TypeAlias = tuple[int, int, int, int, int]
 
@@ -37,7 +37,10 @@ class RecordFile:
         """Where data must end. Unless `padded` is false, its padding must be in the file too."""
         self.order = order or _order_of(file)
         self.framing = whole_framing(self.order)
-        self._frame = _frame_values(self.order)
+
+    @cached_property
+    def _frame(self) -> Callable[[Any, int], _Values]:
+        return part_framing(self.order).values("magic", "cflag", "data.start", "data.stop", "end")
 
     def unmapped(self) -> "RecordFile":
         """The same file by positioned reads, for looking at a few records of a cold one."""
@@ -46,7 +49,7 @@ class RecordFile:
     def frame(self, offset: int) -> _Values:
         """The magic, the flag, and the data's start and stop and the end of an unchecked frame."""
         if self.file.memory is not None:
-            return cast(_Values, self._frame(self.file.buffer, offset))
+            return self._frame(self.file.buffer, offset)
         magic, flag, start, stop, end = self._frame(self.file.read(offset, FRAME_BYTES), 0)
         return magic, flag, offset + start, offset + stop, offset + end
 
@@ -110,11 +113,6 @@ class RecordFile:
             found=flag if is_frame else f"0x{magic:08X}",
             hint=hint,
         )
-
-
-@functools.cache
-def _frame_values(order: ByteOrder) -> Callable[[Any, int], tuple[Any, ...]]:
-    return part_framing(order).values("magic", "cflag", "data.start", "data.stop", "end")
 
 
 def _order_of(file: Source) -> ByteOrder:

@@ -1,7 +1,6 @@
 """Writing a record set, byte for byte as MXNet does, so that it appears whole or not at all."""
 
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Sequence
@@ -13,18 +12,12 @@ from laymap.errors import ClosedError, LaymapError, LimitError
 from laymap.formats.recordio.frames import MAX_LENGTH, frame_records
 from laymap.formats.recordio.idx import checked_key, format_index
 from laymap.formats.recordio.paths import index_path, index_places
-from laymap.storage import AtomicFile, StrPath, require_writable
+from laymap.storage import AtomicFile, StrPath, require_writable, threads
 from laymap.storage.atomic import commit_with_sidecar
 
 _BLOCK_BYTES = 1 << 22
 _RECORD_OVERHEAD = 512
 """Counted for each record, so that a block of small ones stays in the processor's cache."""
-
-_process = object()
-"""Differs in each process. Comparing it spares `write` the system call of `os.getpid`."""
-
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=lambda: globals().update(_process=object()))
 
 
 class AtomicSet:
@@ -96,8 +89,8 @@ class Writer:
         self._lock = threading.RLock()
         self._failure: BaseException | None = None
         self._files = AtomicSet(path, index)
-        self._owner = _process
-        self._open_in: object = _process
+        self._owner = threads.process
+        self._open_in: object = threads.process
 
     def write(self, payload: Any, key: int | str | None = None) -> None:
         """Add one record.
@@ -122,7 +115,7 @@ class Writer:
             self.tell()
             self._queued_bytes += len(payload)
         self._queue.extend((key, payload))
-        if self._open_in is not _process:  # Last, or another thread's `close` could miss it.
+        if self._open_in is not threads.process:  # Last, or another thread's `close` could miss it.
             self._require_open()
 
     def __len__(self) -> int:
@@ -167,7 +160,7 @@ class Writer:
 
     def discard(self) -> None:
         """Close without publishing."""
-        if self._owner is _process:
+        if self._owner is threads.process:
             with self._lock:
                 self._open_in, self._queued_bytes = None, _BLOCK_BYTES
                 self._files.discard()
@@ -182,7 +175,7 @@ class Writer:
             self.discard()
 
     def __del__(self) -> None:
-        if getattr(self, "_open_in", False) is _process:
+        if getattr(self, "_open_in", False) is threads.process:
             self.discard()
             warnings.warn(f"{self.path} was not written: its Writer was never closed", stacklevel=1)
 
@@ -208,7 +201,7 @@ class Writer:
         return written
 
     def _require_owner(self) -> None:
-        if self._owner is not _process:
+        if self._owner is not threads.process:
             raise LaymapError(
                 f"{self.path}: only the process that opened a writer can use it; "
                 "send it the records, or give each process a file of its own"
