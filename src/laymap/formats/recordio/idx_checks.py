@@ -1,6 +1,7 @@
 """Whether an index belongs to its data and is whole, from its offsets and a few frames."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -22,13 +23,14 @@ class DataFiles:
 
     def __init__(self, files: Sequence[Source]) -> None:
         self.readers = list(map(RecordFile, files))
+        self._unmapped = functools.cache(RecordFile.unmapped)
         *self.bases, self.size = itertools.accumulate((file.size for file in files), initial=0)
 
     def starts_record(self, offset: int) -> bool:
         """Whether a record starts at an offset, even if it is cut short."""
         number = bisect.bisect_right(self.bases, offset) - 1
         try:
-            self.readers[number].unmapped().parts(offset - self.bases[number])
+            self._unmapped(self.readers[number]).parts(offset - self.bases[number])
         except FormatError as error:
             return isinstance(error, TruncatedError)
         return True

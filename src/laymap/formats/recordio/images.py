@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from laymap.errors import FormatError
 from laymap.formats.recordio.container import IndexOption, files_of, open_catalog
 from laymap.formats.recordio.faces import declared_counts, hidden_rows, image_rows, require_one_set
-from laymap.formats.recordio.frames import ALIGNMENT, MAGIC
-from laymap.formats.recordio.header import Label, header_framing, unpack_image
+from laymap.formats.recordio.frames import ALIGNMENT, FRAME_BYTES, MAGIC, whole_framing
+from laymap.formats.recordio.header import HEADER_BYTES, Label, header_framing, unpack_image
 from laymap.formats.recordio.heads import Heads
 from laymap.formats.recordio.labels import are_classes, class_of, read_labels
 from laymap.formats.recordio.summary import describe_records
@@ -50,7 +50,29 @@ class ImageStore(FileStore[Image]):
         self._locators, self._payload = self.payloads.single_reader(range(self.count))
 
     def single_reader(self, selection: Selection) -> tuple[Sequence[int], Callable[[int], Image]]:
-        return selection if isinstance(selection, range) else selection.data, self._image
+        is_usual = self.catalog.joined.data is not None and not self._class_width
+        read = self._usual_image if is_usual else self._image
+        return selection if isinstance(selection, range) else selection.data, read
+
+    @cached_property
+    def _usual_image(self) -> Callable[[int], Image]:
+        """Like `_image`, with no view made of a payload that is whole and has one label."""
+        joined, addresses, general = self.catalog.joined, self._addresses, self._image
+        data, limits, shift = cast(Bytes, joined.data), joined.limits, joined.shift
+        frame = whole_framing(self._order).values("valid", "data.start", "data.stop")
+        header = header_framing(self._order).values("flag", "label", "end")
+        buffer = data.data
+
+        def read(row: int) -> Image:
+            address = addresses[row]
+            if address + FRAME_BYTES + HEADER_BYTES <= (limit := limits[address >> shift]):
+                valid, start, stop = frame(buffer, address)
+                flag, label, body = header(buffer, start)
+                if valid and not flag and body <= stop <= limit:
+                    return data[body:stop], label
+            return general(row)
+
+        return read
 
     def _image(self, row: int) -> Image:
         payload = self._payload(self._locators[row])

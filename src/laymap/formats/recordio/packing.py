@@ -3,7 +3,6 @@
 import os
 import random
 import re
-import urllib.parse
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -130,12 +129,14 @@ def _in_folder(folder: str, classes: list[str], skipped: list[str]) -> Iterator[
 
 
 def _in_list(source: Source, root: StrPath) -> Iterator[Listed]:
+    from urllib.parse import unquote_to_bytes
+
     for offset, line in text_lines(source):
         fields = [field.strip() for field in os.fsdecode(line.strip()).split("\t")]
         try:
             first, *labels, name = fields
             id, has_key, quoted = first.partition(":")
-            key = checked_key(decode(urllib.parse.unquote_to_bytes(quoted))) if has_key else int(id)
+            key = checked_key(decode(unquote_to_bytes(quoted))) if has_key else int(id)
             numbers = [float(label) for label in labels]
             path = os.path.join(root, name)
             image = Listed(int(id), numbers if len(numbers) > 1 else numbers[0], path, key)
@@ -163,6 +164,8 @@ def extract(records: Records, folder: StrPath, *, progress: Progress | None = No
     """
     if not isinstance(records, Records):
         raise TypeError("extract takes what recordio.open returns")
+    from urllib.parse import quote
+
     out, lines = Folder(folder, _UNPLAIN), []
     for position, (key, payload) in enumerate(zip(records.keys.tolist(), records, strict=True)):
         try:
@@ -173,7 +176,7 @@ def extract(records: Records, folder: StrPath, *, progress: Progress | None = No
         name = out.write([str(key)], suffix or ".bin", (body if suffix else payload).data)
         if suffix:
             is_id = isinstance(key, int) and 0 <= key < 1 << 64
-            first = key if is_id else f"{id}:{urllib.parse.quote(encode(str(key)), safe='')}"
+            first = key if is_id else f"{id}:{quote(encode(str(key)), safe='')}"
             lines.append(f"{first}\t{_label_text(label)}\t{name}\n")
         if progress:
             progress(position + 1, len(records))

@@ -1,7 +1,8 @@
 """Reading any record of one `.rec` file, split or damaged ones too."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from laymap.errors import FormatError, TruncatedError, refuse_placeholder
 from laymap.formats.recordio.frames import (
@@ -38,29 +39,32 @@ class RecordFile:
         self.order = order or _order_of(file)
         self.framing = whole_framing(self.order)
 
-    @cached_property
-    def _frame(self) -> Callable[[Any, int], _Values]:
-        return part_framing(self.order).values("magic", "cflag", "data.start", "data.stop", "end")
-
     def unmapped(self) -> "RecordFile":
         """The same file by positioned reads, for looking at a few records of a cold one."""
         return RecordFile(self.file.unmapped(), self.order, padded=self.limit % ALIGNMENT == 0)
 
-    def frame(self, offset: int) -> _Values:
-        """The magic, the flag, and the data's start and stop and the end of an unchecked frame."""
-        if self.file.memory is not None:
-            return self._frame(self.file.buffer, offset)
-        magic, flag, start, stop, end = self._frame(self.file.read(offset, FRAME_BYTES), 0)
-        return magic, flag, offset + start, offset + stop, offset + end
+    @cached_property
+    def frame(self) -> Callable[[int], _Values]:
+        """From an offset to the frame's magic, flag, data start, data stop and end, unchecked."""
+        names = ("magic", "cflag", "data.start", "data.stop", "end")
+        file, values = self.file, part_framing(self.order).values(*names)
+        if file.memory is not None:
+            return functools.partial(values, file.buffer)
+
+        def read(offset: int) -> _Values:
+            magic, flag, start, stop, end = values(file.read(offset, FRAME_BYTES), 0)
+            return magic, flag, offset + start, offset + stop, offset + end
+
+        return read
 
     def parts(self, offset: int) -> tuple[list[tuple[int, int]], int]:
         """Follow one record's frames; gives each part's start and stop, and the record's end."""
         parts: list[tuple[int, int]] = []
-        at, allowed = offset, (WHOLE, FIRST)
+        at, allowed, frame = offset, (WHOLE, FIRST), self.frame
         while True:
             if at + FRAME_BYTES > self.size:
                 raise self._cut_short(offset, at + FRAME_BYTES)
-            magic, flag, start, stop, end = self.frame(at)
+            magic, flag, start, stop, end = frame(at)
             if magic != MAGIC or flag not in allowed:
                 raise self._bad_frame(offset, at, magic, flag, allowed)
             if stop > self.limit:
@@ -76,9 +80,9 @@ class RecordFile:
         start, stop = parts[-1]
         if len(parts) == 1:
             return self.file.slice(start, stop - start), end
-        stored = self.file.slice(offset, stop - offset).data
+        stored = self.file.read(offset, stop - offset)
         pieces = [stored[start - offset : stop - offset] for start, stop in parts]
-        return self.file.array_of(stored[:ALIGNMENT].tobytes().join(pieces)), end
+        return self.file.array_of(stored[:ALIGNMENT].join(pieces)), end
 
     def payload(self, offset: int) -> Bytes:
         """One record's payload."""
