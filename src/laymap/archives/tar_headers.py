@@ -20,7 +20,7 @@ MAX_EXTENSION_BYTES = 1 << 24
 """Of a pax header or a GNU long name."""
 
 _HEADER, _FRAME = dtype_of(Header), Framing(Frame)
-_RUN_HEADERS, _MIN_RUN_HEADERS = 1 << 12, 16
+_RUN_HEADERS, _MIN_RUN_HEADERS = 1 << 11, 16
 _MIN_WINDOW_BYTES, _LARGE_MEMBER_BYTES = 1 << 15, 1 << 20
 _PEEK_BYTES = 128
 _GNU_KEYWORDS = {ord("L"): "path", ord("K"): "linkpath"}
@@ -145,7 +145,8 @@ def _parse(
         expected = "a tar header with a valid size and checksum"
         raise FormatError(offset=int(places[count]), expected=expected, hint="is it damaged?")
     keywords = {member: own for member, own in keywords.items() if member < len(kept)}
-    return Run(headers.take(kept), offsets[kept], sizes[kept], keywords)
+    own_headers = headers[:count] if len(kept) == count else headers.take(kept)
+    return Run(own_headers, offsets[kept], sizes[kept], keywords)
 
 
 def _keywords(file: Source, flag: int, offset: int, size: int) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -16,12 +17,15 @@ from laymap.records import ByteSet, Container, Entries, Paths, RecordSet, Shard,
 from laymap.storage import Bytes, Source
 from laymap.storage.cache import CacheOption
 from laymap.storage.scratch import refuse_compressed
+from laymap.storage.threads import map_in_threads
 
 __all__ = ["open", "open_values"]
 
 MAX_LINE_BYTES = 1 << 28
 
 _HEAD_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 20
+_THREADS = min(os.cpu_count() or 1, 4)
 _LF, _CR = b"\n\r"
 _IS_BLANK = np.isin(np.arange(256), list(b" \t\n\v\f\r"))
 _DECODER = json.JSONDecoder()
@@ -121,7 +125,16 @@ def _whole_lines(file: Source, start: int) -> tuple[Bytes, NDArray[np.int64]]:
 
 
 def _line_feeds(block: Bytes) -> NDArray[np.int64]:
-    """`flatnonzero(block == LF)`, which is sooner done by passing over eight bytes at a time."""
+    """`flatnonzero(block == LF)`. Memory gives bytes faster than one core takes them in."""
+    starts = range(0, len(block), _PIECE_BYTES)
+    found = map_in_threads(
+        lambda at: at + _line_feeds_in(block[at : at + _PIECE_BYTES]), starts, _THREADS
+    )
+    return np.concatenate(found)
+
+
+def _line_feeds_in(block: Bytes) -> NDArray[np.int64]:
+    """Passing over eight bytes at a time is quicker than `nonzero` of each."""
     words = np.empty(-(-len(block) // 8), np.uint64)
     words[-1:] = 0
     np.equal(block, _LF, out=words.view(bool)[: len(block)])

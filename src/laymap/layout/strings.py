@@ -1,6 +1,7 @@
 """Bytes and strings inside binary files. All are small, and are copied."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any, Unpack, cast
 
 import numpy as np
@@ -20,6 +21,12 @@ def decode(data: bytes) -> str:
 def encode(string: str) -> bytes:
     """The inverse of `decode`."""
     return string.encode(errors="surrogateescape")
+
+
+def encode_each(strings: Iterable[str]) -> Iterator[bytes]:
+    """`map(encode, strings)` with no Python call for each."""
+    errors = itertools.repeat("surrogateescape")
+    return map(str.encode, strings, itertools.repeat("utf-8"), errors)
 
 
 class Raw(Field):

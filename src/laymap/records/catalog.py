@@ -15,7 +15,7 @@ from laymap.records.index import Index, index_shard, join_indexes
 from laymap.records.keys import KeyFinder, KeyTable, build_key_table
 from laymap.storage import Source, Stamp, StrPath, open_consistent
 from laymap.storage.atomic import wait_for_writer
-from laymap.storage.cache import MIN_WORK_BYTES, CacheOption, absolute_option, derive
+from laymap.storage.cache import MIN_WORK_BYTES, CacheOption, absolute_option, derive, folder
 from laymap.storage.joined import PINNED_FILES, JoinedFiles, Placement
 from laymap.storage.lazy import cached_property
 from laymap.storage.progress import report
@@ -119,7 +119,7 @@ class Catalog:
     def _build_index(self) -> Index:
         """A large shard has an entry of its own, so adding a shard reads no other again."""
         firsts = list(itertools.accumulate((len(files) for files, _ in self.shards), initial=0))
-        done = itertools.count(1)
+        done, has_cache = itertools.count(1), folder(self.options["cache"]) is not None
 
         def build(number: int) -> Index:
             self.joined.open(range(firsts[number], firsts[number + 1]))
@@ -131,7 +131,8 @@ class Catalog:
         def index_of(number: int) -> Index:
             shard, own = self.shards[number], functools.partial(build, number)
             work = self.container.indexing_bytes(shard)
-            index = own() if work < MIN_WORK_BYTES else self._derived([shard], Index, own, work)
+            is_kept = work >= MIN_WORK_BYTES and has_cache
+            index = self._derived([shard], Index, own, work) if is_kept else own()
             report("Indexing", next(done), len(self.shards), "shards")
             # Its arrays alone, since each mapping of an entry would hold a descriptor.
             return Index(**{name: _owned(getattr(index, name)) for name in Index.__annotations__})
@@ -161,9 +162,9 @@ def _pin(find: Callable[[], ShardPaths], folder_of: Callable[[str], str], writab
     def pinned(path: StrPath, writable: bool) -> Source:
         if isinstance(path, Source):
             return path
-        folder, name = os.path.split(path)
+        parent, name = os.path.split(path)
         try:
-            resolved = os.path.join(folder_of(folder), name)
+            resolved = os.path.join(folder_of(parent), name)
             return describe(resolved, resolved=True, writable=writable)
         except FileNotFoundError:  # A pipe's link, or an error that should name the path as given.
             return describe(path, writable=writable)

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from laymap.errors import FormatError, TruncatedError, refuse_placeholder
-from laymap.layout import Layout, array, encode, i64, layout
+from laymap.layout import Layout, array, i64, layout
+from laymap.layout.strings import encode_each
 from laymap.records.container import Container, Entries, Shard
 from laymap.storage import Bytes
 from laymap.storage.joined import Placement
@@ -250,7 +251,7 @@ def _stored_keys(keys: NDArray[Any] | Sequence[Any] | None) -> Keys:
         if all(-(1 << 63) <= key < 1 << 63 for key in keys):
             return Keys(KeyKind.SIGNED, np.array(keys, np.int64))
         return _as_text((b"%d" % key for key in keys), KeyKind.WIDE)
-    return _as_text(keys if isinstance(keys[0], bytes) else map(encode, keys), KeyKind.TEXT)
+    return _as_text(keys if isinstance(keys[0], bytes) else encode_each(keys), KeyKind.TEXT)
 
 
 def _as_text(texts: Iterable[bytes], kind: KeyKind) -> Keys:

@@ -1,7 +1,6 @@
 """What the index calls each record, and finding a record by that."""
 
 import bisect
-import itertools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.layout import Layout, LazyArray, array, decode, encode, i64, layout
+from laymap.layout.strings import encode_each
 from laymap.records.copying import joined
 from laymap.records.index import Index, KeyKind, Numbers
 from laymap.records.selection import Rows, Selection, all_rows, pick, read_only, rows_at
@@ -136,8 +136,7 @@ class KeyFinder:
         if not self._table.count:
             return None
         if self._is_text:
-            errors = itertools.repeat("surrogateescape")
-            texts = list(map(str.encode, map(str, keys), itertools.repeat("utf-8"), errors))
+            texts = list(encode_each(map(str, keys)))
             wanted = np.fromiter(map(zlib.crc32, texts), np.int64, len(texts))
         elif (wanted := np.asarray(keys)).dtype != np.int64 or not self._lowest:
             return None

@@ -121,13 +121,16 @@ def read_whole(file: File) -> Bytes:
     if size > HUGE_PAGE_BYTES:
         hinted = without_read_ahead(File(file.path, resolved=True))
         if hinted.stamp == file.stamp and (seconds := latency(hinted, [(0, size)])):
+            # A fast disk is quickest with the kernel's own read-ahead, which needs long runs.
+            is_slow = seconds > SLOW_SECONDS
+            chunks = _chunks([(0, size)], _CHUNK_BYTES if is_slow else 4 * _CHUNK_BYTES)
 
             def read_chunk(chunk: Range) -> None:
-                if seconds > SLOW_SECONDS:
+                if is_slow:
                     hint(hinted, *chunk)
-                hinted.read_into(chunk[0], data[chunk[0] : chunk[1]].data)
+                (hinted if is_slow else file).read_into(chunk[0], data[slice(*chunk)].data)
 
-            map_in_threads(read_chunk, list(_chunks([(0, size)], _CHUNK_BYTES)), _THREADS)
+            map_in_threads(read_chunk, list(chunks), _THREADS)
             return data
     file.read_into(0, data.data)
     return data

@@ -51,11 +51,10 @@ class ImageStore(FileStore[Image]):
 
     def single_reader(self, selection: Selection) -> tuple[Sequence[int], Callable[[int], Image]]:
         is_usual = self.catalog.joined.data is not None and not self._class_width
-        read = self._usual_image if is_usual else self._image
+        read = self._usual_reader() if is_usual else self._image
         return selection if isinstance(selection, range) else selection.data, read
 
-    @cached_property
-    def _usual_image(self) -> Callable[[int], Image]:
+    def _usual_reader(self) -> Callable[[int], Image]:
         """Like `_image`, with no view made of a payload that is whole and has one label."""
         joined, addresses, general = self.catalog.joined, self._addresses, self._image
         data, limits, shift = cast(Bytes, joined.data), joined.limits, joined.shift
