@@ -12,7 +12,7 @@ import laymap
 from laymap.bench.samples import write_records
 from laymap.formats import recordio, safetensors
 from laymap.integrations import mxnet
-from laymap.storage import pagecache, prefetch, preloader
+from laymap.storage import pagecache, prefetch, preloader, threads
 from tests.formats.recordio.files import write_faces
 from tests.support import let_settle
 
@@ -231,3 +231,27 @@ def test_all_works_without_the_linux_calls(tmp_path, monkeypatch):
         laymap.prefetch(records)
         assert all(5 <= len(record) <= 9 for record in records.batch(batches(1)[0]))
     assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
+
+
+@pytest.mark.parametrize("is_hidden", [True, False])
+def test_batches_preloads_only_if_the_reader_waits(path, passes, monkeypatch, is_hidden):
+    records = recordio.open(path)
+    evict(path)
+    if is_hidden:  # As if each step of the loop outlasted the disk.
+        monkeypatch.setattr(threads, "start", lambda work, *arguments: work(*arguments))
+    else:  # As if the disk had not begun.
+        monkeypatch.setattr(os, "posix_fadvise", lambda *_: None)
+        monkeypatch.setattr(pagecache, "populate_each", lambda *_: None)
+    fetched_by(lambda: list(records.batches(batches(6))))
+    assert passes == ([] if is_hidden else [path.stat().st_size])
+
+
+def test_records_that_were_fetched_ahead_are_read_with_few_page_faults(path):
+    import resource
+
+    records, positions = recordio.open(path), batches(4).reshape(-1)
+    evict(path)
+    fetched_by(lambda: records.prefetch(positions))
+    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    assert sum(view.item(-1) for view in records.batch(positions))
+    assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < len(positions) / 4

@@ -112,7 +112,7 @@ class ConcatStore(Store[Any]):
         return [
             first + position
             for part, first in zip(self.parts, self._firsts, strict=True)
-            for position in part._positions_at(part._store.find(key))
+            for position in part._lookup.every(key)
         ]
 
     @property

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Generic, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from laymap.errors import FormatError
 from laymap.layout import Extent, Opened, block_slices
 from laymap.records.inspection import summarise, unreadable_records
-from laymap.records.keys import KeyArray, LazyKeys
+from laymap.records.keys import KeyArray
+from laymap.records.lookup import KeyLookup
 from laymap.records.payloads import VECTOR_MIN
 from laymap.records.pickling import SubsetOp, Whole, replay
 from laymap.records.planning import PeekableSampler, Plan, kept, plans
@@ -35,7 +36,6 @@ _RUN_BYTES = 1 << 22
 _RUN_RECORDS = 1024
 _INTEGERS = frozenset(np.dtype(code).type for code in np.typecodes["AllInteger"])
 """Not all that have `__index__`: a torch tensor of one position is a batch."""
-_KEY_LISTS = frozenset({list, tuple, LazyKeys})
 
 
 class RecordSet(Opened, Generic[Item]):
@@ -68,7 +68,7 @@ class RecordSet(Opened, Generic[Item]):
         self._count = len(selection)
         self._record_bytes = store.stored_bytes // max(store.count, 1)
         self._preloader = Preloader(self._count, self._count * self._record_bytes)
-        self._first_key = store.first_key(selection)
+        self._lookup = KeyLookup(store, selection)
         self._locators, self._read_one = store.single_reader(selection)
         self._warm_reads = itertools.repeat(self._read_one) if store.wraps_sets else iter(())
 
@@ -196,6 +196,9 @@ class RecordSet(Opened, Generic[Item]):
         """Start fetching records that will be read soon. It is nearly free if they are warm.
 
         `batch` and `batches` do this themselves; it is for loaders that look ahead.
+
+        Args:
+            positions: As for `batch`.
         """
         self._prefetch(self._rows(positions), ahead=True)
 
@@ -211,48 +214,28 @@ class RecordSet(Opened, Generic[Item]):
     def by_key(self, key: Any) -> Any:
         """The last record that has a key, or a batch of them for a list of keys.
 
+        Args:
+            key: An integer or a string, or a list or an array of them.
+
         Raises:
             KeyError: No record of this set has it. `7` and `"7"` are one key.
         """
-        return self[self.position_of(key)]
+        return self[self._lookup.last(key)]
 
     @overload
     def position_of(self, key: Key) -> int: ...
     @overload
     def position_of(self, key: list[Any] | NDArray[Any]) -> NDArray[np.int64]: ...
     def position_of(self, key: Any) -> Any:
-        """Like `by_key`, for the position, or an array of positions."""
-        first = self._first_key
-        if type(key) is int and first is not None and 0 <= key - first < self._count:
-            return key - first
-        if type(key) in _KEY_LISTS or (type(key) is np.ndarray and key.ndim):
-            return self._positions_of(key)
-        rows, shown = self._store.find(key), self._selection
-        if rows and type(shown) is range and shown.step > 0 and rows[-1] in shown:
-            return shown.index(rows[-1])
-        if not (positions := self._positions_at(rows)):
-            raise KeyError(key)
-        return positions[-1]
+        """Like `by_key`, for the position, or an array of positions.
 
-    def _positions_at(self, rows: Sequence[int]) -> list[int]:
-        """Every position that shows one of some rows of the store, in order."""
-        if isinstance(shown := self._selection, range):
-            return sorted(shown.index(row) for row in rows if row in shown)
-        order = self._selection_order
-        bounds = [shown.searchsorted([row, row + 1], sorter=order) for row in rows]
-        return sorted(place for start, stop in bounds for place in order[start:stop].tolist())
+        Args:
+            key: As for `by_key`.
 
-    def _positions_of(self, keys: Any) -> NDArray[np.int64]:
-        shown = self._selection
-        if isinstance(shown, range) and shown.step == 1 and len(keys) >= VECTOR_MIN:
-            rows = self._store.find_last(keys)
-            if rows is not None and shown.start <= rows.min() and rows.max() < shown.stop:
-                return rows - shown.start
-        return np.fromiter(map(self.position_of, keys), np.int64, len(keys))
-
-    @cached_property
-    def _selection_order(self) -> NDArray[np.intp]:
-        return np.argsort(self._selection, kind="stable")
+        Raises:
+            KeyError: No record of this set has it.
+        """
+        return self._lookup.last(key)
 
     @cached_property
     def sizes(self) -> NDArray[np.int64]:
@@ -265,7 +248,14 @@ class RecordSet(Opened, Generic[Item]):
         return self.column("offset")
 
     def column(self, name: str) -> NDArray[Any]:
-        """By position, the values that the index keeps under one of its container's `columns`."""
+        """By position, the values that the index keeps under one of its container's `columns`.
+
+        Args:
+            name: One of those, or "size", "offset" or "label".
+
+        Raises:
+            KeyError: The set has no such column.
+        """
         return self._store.column(name, self._selection)
 
     @property
