@@ -2,6 +2,8 @@
 
 import doctest
 import importlib
+import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 from tests.support import ROOT, peer
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+API = (ROOT / "docs/api.md").read_text("utf-8")
 HEAVY = (
     r"\b(?:import|from) (?:laymap\.integrations\.)?"
     r"(torch|torchdata|grain|cv2|pyttb|sparse|transformers|huggingface_hub)\b"
@@ -58,3 +61,32 @@ def test_the_examples_in_docstrings_run(name, tmp_path, monkeypatch):
     module = importlib.import_module(name.removesuffix(".__init__"))
     failed, attempted = doctest.testmod(module, optionflags=doctest.ELLIPSIS)
     assert attempted and not failed
+
+
+def public_functions(module):
+    for name in module.__all__:
+        member = getattr(module, name)
+        own = vars(member) if inspect.isclass(member) else {name: member}
+        yield from (f for key, f in own.items() if inspect.isfunction(f) and key[0] != "_")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.peers] * ("integrations" in name))
+        for name in re.findall(r"(?m)^::: ([\w.]+)$", API)
+    ],
+)
+def test_calls_of_several_arguments_describe_each(name):
+    if name.endswith((".torch", ".ray")):
+        peer(name.rpartition(".")[2])
+    found = pkgutil.resolve_name(name)
+    functions = public_functions(found) if hasattr(found, "__all__") else [found]
+    missing = []
+    for function in filter(inspect.isfunction, functions):
+        described = (inspect.getdoc(function) or "").partition("Args:")[2]
+        arguments = set(inspect.signature(function).parameters) - {"self", "placement"}
+        if len(arguments) > 1:
+            lacking = arguments - set(re.findall(r"\w+", described))
+            missing += [f"{function.__qualname__}: {argument}" for argument in lacking]
+    assert missing == []

@@ -27,6 +27,16 @@ class FormatError(LaymapError, ValueError):
     """A file, or a value to be written, breaks its format.
 
     The place and the facts are attributes as well as part of the message; unknown ones are None.
+
+    Args:
+        problem: What is wrong, if `expected` and `found` do not say it.
+        path: The file.
+        field: The field, record or array.
+        line: Of a text file, counted from 1.
+        offset: In bytes from the start of the file.
+        expected: What the format calls for.
+        found: What is there instead.
+        hint: The likely cause, or the remedy.
     """
 
     def __init__(

@@ -72,7 +72,11 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
         return len(self.entries)
 
     def read(self, name: str) -> NDArray[Any]:
-        """Like `arrays[name]`, but a decoded copy is not kept, so a pass takes bounded memory."""
+        """Like `arrays[name]`, but a decoded copy is not kept, so a pass takes bounded memory.
+
+        Args:
+            name: The array's.
+        """
         return self._copies[name] if name in self._copies else self.entries[name].read()
 
     def _walk(self, task: str) -> Iterator[tuple[str, Entry]]:
@@ -118,6 +122,9 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
 
     def dequantized(self, name: str) -> LazyArray:
         """A lazy float32 form of an array; indexing decodes only the rows that are chosen.
+
+        Args:
+            name: The array's.
 
         Raises:
             FormatError: The array is of a type that laymap cannot decode.

@@ -33,7 +33,13 @@ class Contents(NamedTuple):
 
 
 class Companions:
-    """Opens the files that a file names, which lie beside its path as it was given."""
+    """Opens the files that a file names, which lie beside its path as it was given.
+
+    Args:
+        path: The file that names the others.
+        mmap: False reads them into memory instead of mapping them.
+        writable: True gives private copy-on-write pages.
+    """
 
     def __init__(self, path: str, *, mmap: bool, writable: bool) -> None:
         self.path = path
@@ -89,6 +95,10 @@ class ArrayContainer(abc.ABC):
     @abc.abstractmethod
     def describe(self, file: Source, companions: Companions) -> Contents:
         """List a file's arrays without touching their data.
+
+        Args:
+            file: The file, or one shard.
+            companions: Opens other files that it names.
 
         Raises:
             FormatError: The file is damaged. The engine adds its path.

@@ -93,7 +93,14 @@ class RowSet(RecordSet[Any]):
     """A record set whose items are an array's rows, as views, and whose batch is one new array."""
 
     def batch(self, positions: Positions) -> NDArray[Any]:  # type: ignore[override]
-        """Copy some rows into one array; cold ones are all prefetched before any is touched."""
+        """Copy some rows into one array; cold ones are all prefetched before any is touched.
+
+        Args:
+            positions: A flat list of integers.
+
+        Raises:
+            IndexError: A position is outside the array.
+        """
         return self._store.read(self._requested(positions))  # type: ignore[return-value]
 
     __getitems__ = _getitems = batch  # type: ignore[assignment]

@@ -178,7 +178,7 @@ def open_images(
     """Open tar or zip files that hold a folder of images, or a tar of them, for each class.
 
     Args:
-        paths: As for `open`, and so are the arguments after `root`.
+        paths: As for `open`, and so are `verify`, `encoding`, `mmap`, `writable` and `cache`.
         root: The folder inside the archives whose subfolders are the classes, such as
             "data/train"; "" is the top. It is needed only if not all images lie side by side.
 

@@ -200,7 +200,7 @@ def open_values(
     """Open JSON Lines as a record set of values, each parsed by `json` when it is read.
 
     Args:
-        paths: As for `open`, and so are the other arguments.
+        paths: As for `open`, and so are `mmap`, `writable` and `cache`.
 
     Returns:
         A set in which reading a line that is not JSON raises a `FormatError` with its number.

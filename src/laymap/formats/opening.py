@@ -72,7 +72,7 @@ def check(
     """Verify a file, a folder or a set in depth, from its own bytes and never from the cache.
 
     Args:
-        path: As for `open`, and so are the other arguments.
+        path: As for `open`, and so are `format`, `layout` and `options`.
 
     Returns:
         Each problem as a line of text; none if all is valid.

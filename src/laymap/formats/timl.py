@@ -137,7 +137,11 @@ class States(Opened, Sequence[State]):
         return iter(self._file.states)
 
     def save(self, path: StrPath) -> None:
-        """Write the whole file with any edits, keeping the bytes before, between and after."""
+        """Write the whole file with any edits, keeping the bytes before, between and after.
+
+        Args:
+            path: The new file.
+        """
         save(path, self._file)
 
     def summary(self) -> dict[str, Any]:

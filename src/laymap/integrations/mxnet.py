@@ -33,9 +33,13 @@ class IRHeader(NamedTuple):
 
 
 class MXRecordIO:
-    """Reads (`flag` "r") or writes ("w") records in order, as `bytes`.
+    """Reads or writes records in order, as `bytes`.
 
     A record is in the file when `write` returns, so it is kept however the script ends.
+
+    Args:
+        uri: The `.rec` file.
+        flag: "r" to read, or "w" to write.
     """
 
     is_open = False
@@ -153,7 +157,14 @@ class MXRecordIO:
 
 
 class MXIndexedRecordIO(MXRecordIO):
-    """`MXRecordIO` with an index. A reader builds `keys` and `idx` only if they are used."""
+    """`MXRecordIO` with an index. A reader builds `keys` and `idx` only if they are used.
+
+    Args:
+        idx_path: The index.
+        uri: The `.rec` file.
+        flag: "r" to read, or "w" to write.
+        key_type: Makes a key from its text.
+    """
 
     def __init__(
         self, idx_path: StrPath, uri: StrPath, flag: str, key_type: Callable[[Any], Any] = int
@@ -238,7 +249,12 @@ class MXIndexedRecordIO(MXRecordIO):
         return record
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
-        """Append a record under a key."""
+        """Append a record.
+
+        Args:
+            idx: Its key.
+            buf: Its bytes.
+        """
         self._require_writer()
         key = self.key_type(idx)
         text = key if type(key) is int else checked_key(str(key))
@@ -276,7 +292,12 @@ class MXIndexedRecordIO(MXRecordIO):
 
 
 def pack(header: Any, s: bytes) -> bytes:
-    """Put an image header, or a tuple of its four values, in front of `s`."""
+    """Make an image record.
+
+    Args:
+        header: An `IRHeader`, or a tuple of its four values.
+        s: The body.
+    """
     _, label, id, id2 = header
     return recordio.pack_image(s, label, id, id2)
 
@@ -289,7 +310,14 @@ def unpack(s: bytes) -> tuple[IRHeader, bytes]:
 
 
 def pack_img(header: Any, img: NDArray[Any], quality: int = 95, img_fmt: str = ".jpg") -> bytes:
-    """Encode a BGR image with OpenCV and pack it. For PNG, `quality` is the compression level."""
+    """Encode an image with OpenCV and pack it.
+
+    Args:
+        header: As for `pack`.
+        img: The pixels, in BGR order.
+        quality: For JPEG from 1 to 100; for PNG, the compression level.
+        img_fmt: ".jpg" or ".png".
+    """
     import cv2
 
     jpeg, png = cv2.IMWRITE_JPEG_QUALITY, cv2.IMWRITE_PNG_COMPRESSION
@@ -301,7 +329,12 @@ def pack_img(header: Any, img: NDArray[Any], quality: int = 95, img_fmt: str = "
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
-    """Split a record, and decode its body with OpenCV into a BGR array."""
+    """Split a record, and decode its body with OpenCV into a BGR array.
+
+    Args:
+        s: The record.
+        iscolor: The flag for `cv2.imdecode`; by default the image keeps its channels.
+    """
     import cv2
 
     header, body = unpack(s)

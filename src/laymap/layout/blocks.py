@@ -11,15 +11,22 @@ BLOCK_BYTES = 1 << 22
 
 
 def block_slices(count: int, step: int) -> Iterator[slice]:
-    """Cut `range(count)` into slices of `step` items; the last may be shorter."""
+    """Cut `range(count)` into slices.
+
+    Args:
+        count: How many items there are.
+        step: How many go into each slice but the last.
+    """
     step = max(step, 1)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def array_blocks(array: Any, itemsize: int | None = None) -> Iterator[NDArray[Any]]:
-    """An array or a lazy array as plain blocks of a few megabytes, in C order.
+    """Go through an array in plain blocks of a few megabytes, in C order.
 
-    `itemsize` is the size to count for an element, by default its own.
+    Args:
+        array: An array or a lazy array.
+        itemsize: The size to count for an element; by default its own.
     """
     size = math.prod(array.shape) * (itemsize or array.dtype.itemsize)
     if size <= BLOCK_BYTES or not array.shape:

@@ -109,7 +109,12 @@ def _brief(value: object) -> str:
 
 
 def replaced(value: T, **changes: Any) -> T:
-    """A layout value with some fields changed, to save."""
+    """A layout value with some fields changed, to save.
+
+    Args:
+        value: A layout value.
+        **changes: New values, by field.
+    """
     return cast(T, attrs.evolve(cast(Any, value), **changes))
 
 
@@ -185,7 +190,16 @@ def load(
 
 
 def write(file: BinaryIO, value: object, name: str | None = None) -> None:
-    """Write a layout value to an open file; `name` appears in errors."""
+    """Write a layout value to an open file.
+
+    Args:
+        file: Open for writing bytes.
+        value: A layout value.
+        name: The file's name in errors.
+
+    Raises:
+        FormatError: The value breaks its layout.
+    """
     declaration_of(type(value)).write(Writer(file, name), value, {})
 
 

@@ -142,7 +142,15 @@ def declaration_of(cls: type) -> Declaration:
 
 
 def dtype_of(cls: type, order: ByteOrder | str = ByteOrder.LITTLE) -> np.dtype[np.void]:
-    """A fixed-size layout as a structured numpy type. Its fields' bounds are not carried over."""
+    """A fixed-size layout as a structured numpy type. Its fields' bounds are not carried over.
+
+    Args:
+        cls: A layout class.
+        order: The byte order, unless the layout has its own.
+
+    Raises:
+        TypeError: Its size depends on the file.
+    """
     dtype = declaration_of(cls).fixed_dtype(ByteOrder(order))
     if dtype is None:
         raise TypeError(f"{cls.__name__} has no fixed size; use repeat(nested({cls.__name__}))")
@@ -150,7 +158,15 @@ def dtype_of(cls: type, order: ByteOrder | str = ByteOrder.LITTLE) -> np.dtype[n
 
 
 def struct_of(cls: type, order: ByteOrder | str = ByteOrder.LITTLE) -> struct.Struct:
-    """A layout of numbers alone as a `struct.Struct`, for reading one value at a time quickly."""
+    """A layout of numbers alone as a `struct.Struct`, for reading one value at a time quickly.
+
+    Args:
+        cls: A layout class.
+        order: The byte order, unless the layout has its own.
+
+    Raises:
+        TypeError: Its size depends on the file.
+    """
     dtype = dtype_of(cls, order)
     run = Run("")
     run.dtypes = [dtype[name] for name in dtype.names or ()]

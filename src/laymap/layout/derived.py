@@ -65,9 +65,14 @@ class Bits(Computed):
 
 
 def bits(word: int, lowest: int, count: int) -> int:
-    """`count` bits of an earlier integer field, from bit `lowest` up. It takes no bytes.
+    """Some bits of an earlier field. It takes no bytes.
 
     A constructor that gets the bit fields, or the values that they count, fills in the word.
+
+    Args:
+        word: An earlier integer field.
+        lowest: The number of the lowest bit, from 0.
+        count: How many bits.
     """
     return cast(int, declare(Bits(word, lowest, count)))
 
@@ -171,6 +176,11 @@ def converted(
 
 
 def enum_of(kind: type[E], field: object) -> E:
-    """`field` as a member of an `enum.Enum`; any other value is a `FormatError`."""
+    """`field` as a member of an `enum.Enum`; any other value is a `FormatError`.
+
+    Args:
+        kind: The enum class.
+        field: The field that stores its value, such as `u32()`.
+    """
     known = ", ".join(f"{member.value!r} ({member.name})" for member in kind)
     return converted(field, kind, lambda member: kind(member).value, expected=f"one of {known}")

@@ -33,7 +33,12 @@ class Field(abc.ABC):
 
     @abc.abstractmethod
     def write(self, writer: Writer, value: Any) -> None:
-        """Check `value` against the declaration and put its bytes."""
+        """Check `value` against the declaration and put its bytes.
+
+        Args:
+            writer: It is at the start of the field.
+            value: The field's value.
+        """
 
     def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
         """Pair each declared count with what `value` makes it, so that counts can be left out."""

@@ -135,10 +135,14 @@ class Framing:
     def columns(
         self, data: Bytes, *results: str, alignment: int | None = None
     ) -> Callable[[Offsets], tuple[Any, ...]]:
-        """Like `values`, for an array of offsets into `data`; each result is an array.
+        """Like `values`, for an array of offsets; each result is an array.
 
-        The offsets are multiples of `alignment`, by default of the frame's own. One outside the
-        data gives arbitrary results.
+        An offset outside the data gives arbitrary results.
+
+        Args:
+            data: The bytes that hold the frames.
+            *results: As for `values`.
+            alignment: What the offsets are multiples of; by default, the frame's own alignment.
         """
         sources = ", ".join(self._source(name, "&") for name in results)
         function = self._compiled(_VALUES, per_column=True, results=sources)
@@ -154,8 +158,12 @@ class Framing:
     ) -> Callable[[int], Bytes]:
         """A function from a frame's offset to a view of one of its fields, in one Python call.
 
-        A frame that is not valid, or whose field passes `limits[offset >> shift]`, or `limits` if
-        that is a number, goes to `fallback`.
+        Args:
+            field: The field's name.
+            data: The bytes that hold the frames.
+            limits: Where a field must end: one number, or one for each value of `offset >> shift`.
+            shift: See `limits`.
+            fallback: Gets the offset of a frame that is not valid or passes its limit.
         """
         start, stop = self._steps.extents[field]
         limit = "limits" if isinstance(limits, int) else "limits[at >> shift]"
@@ -172,7 +180,12 @@ class Framing:
         return read
 
     def heads(self, count: int, **columns: Any) -> NDArray[np.void]:
-        """`count` heads to write, from the values of their fields or bit fields."""
+        """An array of `head` to write. Fields that are not given get their defaults.
+
+        Args:
+            count: How many.
+            **columns: By field or bit field, a value for each head or one for all.
+        """
         heads = np.zeros(count, self.head)
         for name, field in self._fields.items():
             if isinstance(field, Bits) and name in columns:

@@ -77,7 +77,16 @@ class LazyArray(np.lib.mixins.NDArrayOperatorsMixin, abc.ABC):
 
 
 def checked_ids(selection: Any, count: int, what: str = "id") -> NDArray[np.intp]:
-    """Turn an id, ids, a slice or a mask into an array of ids, each from 0 to below `count`."""
+    """Turn a selection into an array of valid ids.
+
+    Args:
+        selection: An id, ids, a slice or a mask.
+        count: Ids are from 0 to below this.
+        what: What errors call an id.
+
+    Raises:
+        IndexError: An id is out of range.
+    """
     if isinstance(selection, slice):
         return np.arange(*selection.indices(count))
     ids = np.asarray(selection)

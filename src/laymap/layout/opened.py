@@ -118,7 +118,14 @@ def parts_of(item: object) -> list[Part]:
 
 
 def byte_map(opened: object) -> list[Extent]:
-    """List where each field of an opened object lies, and whether it is a view or a copy."""
+    """List where each field of an opened object lies, and whether it is a view or a copy.
+
+    Args:
+        opened: What an opener returned.
+
+    Returns:
+        The rows, which cover every byte of every file.
+    """
     if isinstance(opened, Opened):
         return type(opened).byte_map(opened)
     return [row for part in parts_of(opened) for row in extents(*part)]

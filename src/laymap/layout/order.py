@@ -24,7 +24,11 @@ NATIVE = ByteOrder(sys.byteorder)
 
 
 def native(array: ArrayLike) -> NDArray[Any]:
-    """Return `array` in native byte order and aligned, copying only if it is not both already."""
+    """Return `array` in native byte order and aligned, copying only if it is not both already.
+
+    Args:
+        array: A view, or anything that numpy can make an array of.
+    """
     stored = np.asanyarray(array)
     if stored.dtype.isnative and stored.flags.aligned:
         return stored

@@ -20,7 +20,13 @@ _FIRST_SEARCH_BYTES = 512
 
 
 class Reader(Cursor):
-    """A cursor that hands out checked extents of a source, and remembers them for the byte map."""
+    """A cursor that hands out checked extents of a source, and remembers them for the byte map.
+
+    Args:
+        source: The file.
+        offset: Where to start.
+        stop: Where the readable bytes end; by default, with the file.
+    """
 
     def __init__(self, source: Source, offset: int = 0, stop: int | None = None) -> None:
         super().__init__(source.path)
@@ -40,7 +46,15 @@ class Reader(Cursor):
         return self.stop - self.offset
 
     def require(self, size: int, because: tuple[object, ...] = ()) -> None:
-        """Check that `size` more bytes exist; `because` lists the expressions that gave it."""
+        """Check that some more bytes exist.
+
+        Args:
+            size: How many, from the current offset.
+            because: The expressions that gave the size, which an error explains.
+
+        Raises:
+            FormatError: There are fewer; a `TruncatedError` if the file ends first.
+        """
         if size <= self.stop - self.offset:
             return
         expected = f"{size:,} bytes{self.explain(*because)}"
@@ -56,7 +70,13 @@ class Reader(Cursor):
     def within(
         self, size: int, read: Callable[["Reader"], T], because: tuple[object, ...] = ()
     ) -> T:
-        """Read a field that may use only the next `size` bytes, and move past all of them."""
+        """Read a field that may use only the next `size` bytes, and move past all of them.
+
+        Args:
+            size: In bytes.
+            read: Gets the reader, and returns the value.
+            because: The expressions that gave the size, which an error explains.
+        """
         self.require(size, because)
         outer, self.stop = self.stop, self.offset + size
         value = read(self)
@@ -72,7 +92,15 @@ class Reader(Cursor):
         because: tuple[object, ...] = (),
         view: bool = False,
     ) -> int:
-        """Claim the next `size` bytes for the current field and return their offset."""
+        """Claim the next `size` bytes for the current field and return their offset.
+
+        Args:
+            size: In bytes.
+            stored_as: The type to show in the byte map.
+            shape: The shape to show there.
+            because: The expressions that gave the size, which an error explains.
+            view: Whether the field's value shares the file's pages.
+        """
         start = self.offset
         if size > self.stop - start:
             self.require(size, because)
@@ -84,7 +112,13 @@ class Reader(Cursor):
     def view(
         self, dtype: np.dtype[Any], shape: tuple[int, ...], because: tuple[object, ...] = ()
     ) -> NDArray[Any]:
-        """Claim the next bytes as an array."""
+        """Claim the next bytes as an array.
+
+        Args:
+            dtype: In the stored byte order.
+            shape: In C order.
+            because: The expressions that gave the size, which an error explains.
+        """
         size = math.prod(shape) * dtype.itemsize
         start = self.take(size, dtype, shape, because=because, view=True)
         try:
@@ -93,13 +127,24 @@ class Reader(Cursor):
             raise self.error(f"no array can have the shape {shape}", offset=start) from error
 
     def seek(self, offset: int, because: tuple[object, ...] = ()) -> None:
-        """Move to `offset`, which must lie within the file."""
+        """Move to `offset`, which must lie within the file.
+
+        Args:
+            offset: In bytes.
+            because: The expressions that gave the offset, which an error explains.
+        """
         self.require(offset - self.offset, because)
         self.furthest = max(self.furthest, self.offset)
         self.offset = offset
 
     def split(self, terminator: bytes, count: int, limit: int) -> list[bytes]:
-        """Look at the next `count` terminated pieces, which may span `limit` bytes in all."""
+        """Look at the next terminated pieces, without moving.
+
+        Args:
+            terminator: It ends each piece, and is left out.
+            count: How many pieces.
+            limit: The most bytes that they may span in all.
+        """
         window = min(limit, _FIRST_SEARCH_BYTES)
         while True:
             data = self.source.read(self.offset, min(window, self.remaining))

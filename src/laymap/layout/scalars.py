@@ -136,8 +136,10 @@ def byte_order(*, magic: int, **placement: Unpack[Placement]) -> ByteOrder:
 
 
 def byte_order_where(fits: Callable[[int, int], bool], expected: str) -> ByteOrder:
-    """The first byte order, little then big, in which `fits(next uint32, bytes remaining)`.
+    """The first byte order, little then big, that fits. It takes no bytes.
 
-    It takes no bytes. `expected` words the condition for errors.
+    Args:
+        fits: Gets the next uint32 in some order, and the bytes that remain.
+        expected: Words the condition for errors.
     """
     return cast(ByteOrder, declare(OrderMark(None, fits, expected)))

@@ -64,6 +64,11 @@ def sized(size: int, field: T, **placement: Unpack[Placement]) -> T:
     """`field`, within the next `size` bytes. Those that it leaves are padding.
 
     Inside, `REST`, `REMAINING` and an open-ended `repeat` reach to the end of those bytes.
+
+    Args:
+        size: In bytes: a number, an earlier field or an expression.
+        field: What lies in them.
+        **placement: `at`, `skip`, `align` or `origin`, to start elsewhere.
     """
     return cast(T, declare(Sized(size, declared(field)), placement))
 
@@ -96,6 +101,11 @@ def prefixed(prefix: int, field: T, **placement: Unpack[Placement]) -> T:
     """`field`, behind a number that gives its size in bytes, as in `sized`.
 
     `prefixed(u32(), text(REMAINING))` is a length-prefixed string.
+
+    Args:
+        prefix: The integer field that stores the size.
+        field: What follows it.
+        **placement: `at`, `skip`, `align` or `origin`, to start elsewhere.
     """
     return cast(T, declare(Prefixed(declared(prefix), declared(field)), placement))
 

@@ -123,7 +123,13 @@ class Terminated(Field):
 def terminated(
     terminator: bytes, *, limit: int = MAX_STRING_BYTES, **placement: Unpack[Placement]
 ) -> bytes:
-    """The bytes before `terminator`, which must end within `limit` bytes."""
+    """The bytes before a terminator.
+
+    Args:
+        terminator: It is read too, but is no part of the value.
+        limit: The most bytes to search.
+        **placement: `at`, `skip`, `align` or `origin`, to start elsewhere.
+    """
     return cast(bytes, declare(Terminated(terminator, limit), placement))
 
 

@@ -52,7 +52,12 @@ class When(Wrapper):
 
 
 def when(condition: object, field: T) -> T | None:
-    """`field` if the condition holds; otherwise None, taking no bytes."""
+    """`field` if the condition holds; otherwise None, taking no bytes.
+
+    Args:
+        condition: An earlier field or an expression.
+        field: What is stored if it holds.
+    """
     return cast(T, declare(When(condition, declared(field))))
 
 
@@ -203,7 +208,14 @@ def repeat(
     until: Callable[[T], bool] | None = None,
     **placement: Unpack[Placement],
 ) -> tuple[T, ...]:
-    """`item` over and over: `count` times, through the first that meets `until`, or to the end."""
+    """A field over and over, as a tuple. With no `count` or `until`, it repeats to the end.
+
+    Args:
+        item: A field, such as `nested(Chunk)`.
+        count: A number, an earlier field or an expression.
+        until: Gets each value; the first for which it holds is the last.
+        **placement: `at`, `skip`, `align` or `origin`, to start elsewhere.
+    """
     if count is not None and until is not None:
         raise TypeError("repeat() takes a count or `until`, not both")
     return cast(tuple[T, ...], declare(Repeat(declared(item), count, until), placement))
@@ -248,7 +260,10 @@ class Built(Field):
 def built(plan: Callable[..., Any], *arguments: Any, **placement: Unpack[Placement]) -> Any:
     """Whatever `plan` declares at run time, from the values of earlier fields.
 
-    `plan` returns a field, a list of fields (read as a tuple) or a dict of fields (read as a
-    mapping). It may raise `FormatError`, which gets the file and the place added.
+    Args:
+        plan: Returns a field, a list of fields (read as a tuple) or a dict of fields (read as a
+            mapping). It may raise `FormatError`, which gets the file and the place added.
+        *arguments: For `plan`: earlier fields, or expressions of them.
+        **placement: `at`, `skip`, `align` or `origin`, to start elsewhere.
     """
     return declare(Built(call(plan, *arguments)), placement)

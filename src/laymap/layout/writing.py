@@ -21,7 +21,12 @@ class Streamed(NamedTuple):
 
 
 class Writer(Cursor):
-    """A cursor over a binary file being written."""
+    """A cursor over a binary file being written.
+
+    Args:
+        file: Open for writing bytes.
+        path: Its name in errors.
+    """
 
     def __init__(self, file: BinaryIO, path: str | None = None) -> None:
         super().__init__(path)
@@ -58,7 +63,12 @@ class Writer(Cursor):
         ]
 
     def put_array(self, array: Any, dtype: np.dtype[Any]) -> None:
-        """Write an array, a lazy accessor or a `Streamed` as `dtype`."""
+        """Write an array in C order, a block at a time.
+
+        Args:
+            array: An array, a lazy accessor or a `Streamed`.
+            dtype: The stored type, to which it is `cast`.
+        """
         end = self.offset + math.prod(array.shape) * dtype.itemsize
         for part in array.blocks if isinstance(array, Streamed) else [array]:
             for block in array_blocks(part, dtype.itemsize):
@@ -67,7 +77,15 @@ class Writer(Cursor):
             raise self.error(f"its blocks do not add up to the shape {array.shape}")
 
     def cast(self, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Convert to the stored type. Floats may be rounded; nothing else may change."""
+        """Convert to the stored type. Floats may be rounded; nothing else may change.
+
+        Args:
+            values: Any array.
+            dtype: The stored type.
+
+        Raises:
+            FormatError: A value does not fit.
+        """
         if np.can_cast(values.dtype, dtype, "equiv"):
             return np.ascontiguousarray(values, dtype)
         if dtype.names:
@@ -95,7 +113,13 @@ class Writer(Cursor):
         return stored
 
     def expect(self, declared: Any, actual: int, what: str) -> None:
-        """Check a size against its declaration, unless that depends on the end of the file."""
+        """Check a size against its declaration, unless that depends on the end of the file.
+
+        Args:
+            declared: A number, a field or an expression.
+            actual: The size of the value at hand.
+            what: The unit, for the error.
+        """
         try:
             wanted = self.count(declared)
         except NotYetKnown:

@@ -111,12 +111,19 @@ class Container(abc.ABC, Generic[Item]):
         return False
 
     def shard(self, path: StrPath) -> ShardPaths:
-        """The files behind a path that the user named. Override it to add a sidecar."""
+        """The files behind a path that the user named. Override it to add a sidecar.
+
+        Args:
+            path: One data file, after folders and globs are expanded.
+        """
         return ShardPaths([path])
 
     @abc.abstractmethod
     def entries(self, shard: Shard) -> Iterable[Entries]:
         """List a shard's records in order, in runs of any length. The result is cached.
+
+        Args:
+            shard: Its opened files.
 
         Raises:
             FormatError: The shard is damaged. The engine adds the file and, if the error has an
@@ -130,6 +137,10 @@ class Container(abc.ABC, Generic[Item]):
     def decode(self, payload: Any, *columns: int) -> Item:
         """Make an item from a record's uint8 view and its `columns`. By default it is that view.
 
+        Args:
+            payload: A uint8 view, or a dict of them if the entries have `fields`.
+            *columns: The record's value for each name in `columns`.
+
         Raises:
             FormatError: The record is damaged. The engine adds its file and position, and
                 counts the error's offset from the record's start.
@@ -137,7 +148,12 @@ class Container(abc.ABC, Generic[Item]):
         return cast(Item, payload)
 
     def decode_batch(self, payloads: list[Any], *columns: list[int]) -> list[Item]:
-        """`decode` for many records. Override it only if that can be done faster at once."""
+        """`decode` for many records. Override it only if that can be done faster at once.
+
+        Args:
+            payloads: One for each record.
+            *columns: For each name in `columns`, a list of the records' values.
+        """
         return list(map(self.decode, payloads, *columns))
 
     @property

@@ -30,6 +30,12 @@ def frame_runs(
 ) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
     """Follow the frames of a layout from `start` to the end of a file, with no object for each.
 
+    Args:
+        frame: A layout class.
+        file: It holds frames back to back.
+        start: The offset of the first frame.
+        **given: The values of the layout's `given()` fields.
+
     Yields:
         The offsets and the sizes of some frames, run after run.
 

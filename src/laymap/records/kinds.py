@@ -23,6 +23,9 @@ class ByteSet(RecordSet[Bytes]):
     def gather(self, positions: Positions) -> tuple[Bytes, NDArray[np.int64]]:
         """Copy some payloads end to end into one new buffer.
 
+        Args:
+            positions: As for `batch`.
+
         Returns:
             The buffer and int64 offsets: payload `k` is `buffer[offsets[k]:offsets[k + 1]]`.
         """

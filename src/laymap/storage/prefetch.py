@@ -107,7 +107,12 @@ def prefetch_rows(array: NDArray[Any], ids: NDArray[np.integer[Any]], axis: int 
 
 
 def window(source: Source, offset: int) -> Bytes:
-    """The next `WINDOW_BYTES` of a pass through a file, fetched in one go and without the GIL."""
+    """The next `WINDOW_BYTES` of a pass through a file, fetched in one go and without the GIL.
+
+    Args:
+        source: The file.
+        offset: Where the window starts.
+    """
     prefetch_window(source, offset, source.size)
     return source.slice(offset, WINDOW_BYTES)
 

@@ -91,7 +91,11 @@ class Graph(Opened):
         return iter(self._sizer.problems if stands_alone else ())
 
     def save(self, path: StrPath) -> None:
-        """Write one INI file, with the backbones flattened, that reads back as this graph."""
+        """Write one INI file, with the backbones flattened, that reads back as this graph.
+
+        Args:
+            path: The new file.
+        """
         layers = {
             layer.name: {"name": layer.name, "type": layer.type, **layer.properties}
             for layer in self.layers
@@ -101,7 +105,15 @@ class Graph(Opened):
             file.write(text)
 
     def convert(self, target: StrPath, *, to: str | None = None) -> None:
-        """Like `save`, for `laymap convert`."""
+        """Like `save`, for `laymap convert`.
+
+        Args:
+            target: The new file.
+            to: "ini"; by default the suffix tells.
+
+        Raises:
+            ValueError: Another form is asked for.
+        """
         if (to or os.path.splitext(target)[1][1:]).lower() != "ini":
             raise ValueError(
                 "no weight file was found for this graph: name one with -o weights=FILE, "

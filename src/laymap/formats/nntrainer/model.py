@@ -82,7 +82,12 @@ class Model(ArrayMap):
         return dict(self)
 
     def convert(self, target: StrPath, *, to: str | None = None) -> None:
-        """Write the graph as one INI. `laymap convert` also writes the arrays as safetensors."""
+        """Write the graph as one INI. `laymap convert` also writes the arrays as safetensors.
+
+        Args:
+            target: The new file.
+            to: "ini"; by default the suffix tells.
+        """
         self.graph.convert(target, to=to)
 
     def summary(self) -> dict[str, Any]:
@@ -222,7 +227,16 @@ def open(
     output_shapes: OutputShapes | None = None,
     resolver: Resolver | None = None,
 ) -> Model | Graph:
-    """Like `open_model` if `weights` is given or the INI's own file exists, else `open_graph`."""
+    """Like `open_model` if `weights` is given or the INI's own file exists, else `open_graph`.
+
+    Args:
+        path: The model's INI.
+        weights: As for `open_model`, and so are `mmap`, `writable`, `mode`, `allow_extra`, `rules`,
+            `output_shapes` and `resolver`.
+
+    Raises:
+        FormatError: As for those.
+    """
     path, weights = _pin_common_folder(path, weights)
     graph = open_graph(path, rules=rules, output_shapes=output_shapes, resolver=resolver)
     if weights is None and not _has_weights(graph):

@@ -49,7 +49,12 @@ class Site:
         return self.inputs[0]
 
     def get(self, key: str, default: Any = None) -> Any:
-        """An optional property."""
+        """An optional property.
+
+        Args:
+            key: The property's name.
+            default: The result if the layer lacks it.
+        """
         return self.values.get(key, default)
 
     def __getitem__(self, key: str) -> Any:

@@ -41,7 +41,15 @@ def natural(text: str, bits: int = 32) -> int:
 
 
 def positive(text: str, bits: int = 32) -> int:
-    """A size or a count, which is above 0."""
+    """A size or a count, which is above 0.
+
+    Args:
+        text: A property's value.
+        bits: The width of the integer that must hold it.
+
+    Raises:
+        ValueError: It is no such integer.
+    """
     if not (number := natural(text, bits)):
         raise ValueError("an integer above 0")
     return number

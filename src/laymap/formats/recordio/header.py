@@ -110,7 +110,14 @@ def headers_in(heads: Bytes) -> NDArray[np.void]:
 
 
 def boxes(label: ArrayLike) -> NDArray[np.float32]:
-    """The objects of a detection label, one to a row: class, xmin, ymin, xmax, ymax, extras."""
+    """The objects of a detection label, one to a row: class, xmin, ymin, xmax, ymax, extras.
+
+    Args:
+        label: An image's label vector.
+
+    Raises:
+        FormatError: It is no detection label.
+    """
     vector = np.asarray(label, np.float32)
     leading, width = vector[:2].tolist() if vector.ndim == 1 and len(vector) >= 2 else (0.0, 0.0)
     if not (

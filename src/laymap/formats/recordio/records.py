@@ -81,6 +81,10 @@ def open_part(
 def record_starts(path: StrPath, offset: int) -> tuple[int, int]:
     """Seek both ways from any byte of a file, with no index.
 
+    Args:
+        path: A `.rec` file.
+        offset: Any byte of it.
+
     Returns:
         The last record start before `offset` (or 0), and the first from it on (or the end).
     """

@@ -20,7 +20,14 @@ from laymap.storage import Source
 
 
 def check(paths: Paths, index: IndexOption = None, **options: Any) -> Iterator[FormatError]:
-    """List all that is wrong with a record set. Arguments are those of `open`."""
+    """List all that is wrong with a record set.
+
+    Args:
+        paths: As for `open`, and so are `index` and `options`.
+
+    Yields:
+        An error for each problem; none for a sound set.
+    """
     files = files_of(paths)
     catalog, refusal = None, None
     try:

@@ -35,7 +35,12 @@ class Safetensors(ArrayMap):
     """The tensors of a file, or of all shards of a model. `metadata` holds the headers' strings."""
 
     def convert(self, target: StrPath, *, to: str | None = None) -> None:
-        """Write all tensors as one aligned file."""
+        """Write all tensors as one aligned file.
+
+        Args:
+            target: The new file.
+            to: "safetensors" or None.
+        """
         if to not in (None, "safetensors"):
             raise ValueError(f"safetensors can be written only as safetensors, not as {to!r}")
         save(target, self)

@@ -70,6 +70,11 @@ def reserve(
     """Start a file for arrays of these shapes and dtypes, and say at which byte each begins.
 
     It is for data that does not arrive in file order: the caller fills in every tensor.
+
+    Args:
+        file: Open for writing bytes, and seekable.
+        arrays: By name, anything with a `shape` and a `dtype`.
+        metadata: The header's strings.
     """
     header = _plan(arrays, metadata, {})
     write(file, Preamble(json=format_header(header)))

@@ -71,7 +71,13 @@ class Features(Opened):
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
     ) -> None:
-        """Write the frames in another byte order."""
+        """Write the frames in another byte order.
+
+        Args:
+            target: The new file.
+            to: "mfc" or None.
+            byte_order: "little" or "big"; by default the file keeps its own.
+        """
         chosen_form(target, to, {"mfc": "mfc"}, "mfc")
         save(target, replaced(self.stored, order=ByteOrder(byte_order or self.stored.order)))
 

@@ -121,7 +121,11 @@ class Mdef(Opened):
     @overload
     def ciphone_id(self, phones: ArrayLike) -> NDArray[np.signedinteger]: ...
     def ciphone_id(self, phones: Any) -> Any:
-        """The ids of base phones, by exact name or else by the one name that differs in case."""
+        """The ids of base phones, by exact name or else by the one name that differs in case.
+
+        Args:
+            phones: A name or an id, or an array of them.
+        """
         return _plain(checked_ids(self._names.ids(phones), self.n_ciphone, "base phone"))
 
     @overload
@@ -156,20 +160,36 @@ class Mdef(Opened):
         self, base: ArrayLike, left: ArrayLike | None, right: ArrayLike | None, position: ArrayLike
     ) -> NDArray[np.signedinteger]: ...
     def nearest_phone_id(self, base: Any, left: Any, right: Any, position: Any) -> Any:
-        """Like `phone_id`, but backs off as the decoder does, at last to the base phone."""
+        """Like `phone_id`, but backs off as the decoder does, at last to the base phone.
+
+        Args:
+            base: As for `phone_id`, and so are `left`, `right` and `position`.
+        """
         return self._nearest(base, left, right, position)
 
     def triphone(self, phone_ids: ArrayLike) -> Triphone:
-        """The base, left, right and position of phones: the reverse of `phone_id`."""
+        """The base, left, right and position of phones: the reverse of `phone_id`.
+
+        Args:
+            phone_ids: An id, ids, a slice or a mask.
+        """
         ids = checked_ids(phone_ids, self.n_phone, "phone id")
         return Triphone(*(_plain(self._phones.context(level, ids)) for level in Triphone._fields))
 
     def tmat_id(self, phone_ids: ArrayLike) -> Any:
-        """The index of each phone's transition matrix."""
+        """The index of each phone's transition matrix.
+
+        Args:
+            phone_ids: An id, ids, a slice or a mask.
+        """
         return _plain(self._phones.column("tmat", checked_ids(phone_ids, self.n_phone, "phone id")))
 
     def sseq_id(self, phone_ids: ArrayLike) -> Any:
-        """The index of each phone's senone sequence; phones with equal senones share one."""
+        """The index of each phone's senone sequence; phones with equal senones share one.
+
+        Args:
+            phone_ids: An id, ids, a slice or a mask.
+        """
         return _plain(self._phones.column("ssid", checked_ids(phone_ids, self.n_phone, "phone id")))
 
     def save(self, path: StrPath, text: bool = False, *, byte_order: str = "little") -> None:
@@ -186,7 +206,14 @@ class Mdef(Opened):
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
     ) -> None:
-        """Write "text" or "binary"; if neither `to` nor the target's name tells, the other form."""
+        """Write the model definition in either form.
+
+        Args:
+            target: The new file.
+            to: "text" or "binary". By default the target's name tells, or else it is the other
+                form.
+            byte_order: Of the binary form: "little" (the default) or "big".
+        """
         other = "binary" if self.is_text or byte_order else "text"
         text = chosen_form(target, to, _FORMS, other) == "text"
         if text and byte_order:

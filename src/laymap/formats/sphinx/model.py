@@ -85,7 +85,11 @@ class Model(Opened):
         return read_noisedict(source) if source else {}
 
     def codebook(self, senones: ArrayLike) -> Any:
-        """The codebook of each senone: its first index into `means` and `variances`."""
+        """The codebook of each senone: its first index into `means` and `variances`.
+
+        Args:
+            senones: An id, ids, a slice or a mask.
+        """
         ids = checked_ids(senones, self.mdef.n_sen, "senone")
         if self.senmgau is not None:
             codebooks = np.array(self.senmgau[ids], np.intp)
@@ -150,7 +154,13 @@ class Model(Opened):
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
     ) -> None:
-        """Write the model with all its binary files in one byte order."""
+        """Write the model with all its binary files in one byte order.
+
+        Args:
+            target: The new folder.
+            to: Another name for `byte_order`.
+            byte_order: "little" or "big"; by default each file keeps its own.
+        """
         if to not in (None, "little", "big"):
             raise ValueError(f"a model converts to the byte order little or big, not to {to!r}")
         self.save(target, byte_order=byte_order or to)

@@ -91,7 +91,15 @@ class Parameters(Opened):
         return with_checksum(self.stored.body, order, self.stored.header)
 
     def save(self, path: StrPath, *, byte_order: str | None = None) -> None:
-        """Write the file as it is stored, in its own byte order or in another."""
+        """Write the file as it is stored, in its own byte order or in another.
+
+        Args:
+            path: The new file.
+            byte_order: "little" or "big"; by default the file keeps its own.
+
+        Raises:
+            FormatError: The decoder would refuse an edited value.
+        """
         order = ByteOrder(byte_order or self.stored.order)
         prefetch_if_cold(self)
         # A checksum is the same in either byte order, and a wrong one should stay wrong.
@@ -108,7 +116,13 @@ class Parameters(Opened):
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
     ) -> None:
-        """Write another byte order; or, of mixture weights, a "sendump"."""
+        """Write another byte order; or, of mixture weights, a "sendump".
+
+        Args:
+            target: The new file.
+            to: "sendump", or the file's own `kind`. By default the target's name tells.
+            byte_order: "little" or "big".
+        """
         is_weights = self.kind == "mixture_weights"
         if not is_weights and named_in(target, WEIGHT_FORMS):
             raise ValueError(f"this file holds {self.kind}, not mixture weights")

@@ -80,14 +80,25 @@ class Sendump(Opened):
         return self._accessor(np.exp(-self.cost_step * costs).astype(np.float32))
 
     def save(self, path: StrPath, *, byte_order: str | None = None) -> None:
-        """Write the file as it is stored, in its own byte order or in another."""
+        """Write the file as it is stored, in its own byte order or in another.
+
+        Args:
+            path: The new file.
+            byte_order: "little" or "big"; by default the file keeps its own.
+        """
         prefetch_if_cold(self)
         save(path, replaced(self.stored, order=ByteOrder(byte_order or self.stored.order)))
 
     def convert(
         self, target: StrPath, *, to: str | None = None, byte_order: str | None = None
     ) -> None:
-        """Write "mixture_weights" or "sendump", as `to` or the target's name says."""
+        """Write the weights as floats, or as a sendump in another byte order.
+
+        Args:
+            target: The new file.
+            to: "mixture_weights" or "sendump". By default the target's name tells.
+            byte_order: "little" or "big".
+        """
         default = "sendump" if byte_order else "mixture_weights"
         if chosen_form(target, to, WEIGHT_FORMS, default) == "sendump":
             self.save(target, byte_order=byte_order)

@@ -65,14 +65,29 @@ class Tensor(Opened):
         orientation: str | None = None,
         sum_duplicates: bool = False,
     ) -> None:
-        """Write the tensor; the arguments and errors are those of `tensor.save`."""
+        """Write the tensor atomically, with exact values.
+
+        Args:
+            path: As for `tensor.save`, and so are `to`, `storage`, `orientation` and
+                `sum_duplicates`.
+
+        Raises:
+            FormatError: The form cannot hold the entries exactly.
+        """
         options: dict[str, Any] = {"to": to, "storage": storage, "orientation": orientation}
         save(path, self.coords, self.values, self.shape, sum_duplicates=sum_duplicates, **options)
 
     convert = save
 
     def to_dense(self, *, max_bytes: int = MAX_DENSE_BYTES) -> NDArray[Any]:
-        """A new array of all cells, duplicates added up; a `LimitError` beyond `max_bytes`."""
+        """A new array of all cells, with duplicates added up.
+
+        Args:
+            max_bytes: The most that the result may take.
+
+        Raises:
+            LimitError: It would take more.
+        """
         return self._checked().dense(sum_duplicates=True, max_bytes=max_bytes)
 
     def to_scipy(self) -> Any:

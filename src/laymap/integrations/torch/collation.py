@@ -49,11 +49,20 @@ class Packed:
         return iter(self.data.split_with_sizes(self.lengths.tolist()))
 
     def padded(self, value: float = 0) -> torch.Tensor:
-        """Copy into a tensor with a row for each item, as long as the longest."""
+        """Copy into a tensor with a row for each item, as long as the longest.
+
+        Args:
+            value: What fills each row past its item.
+        """
         return torch.nn.utils.rnn.pad_sequence(list(self), batch_first=True, padding_value=value)
 
     def to(self, *arguments: Any, **options: Any) -> Self:
-        """Apply `Tensor.to` to the data."""
+        """Apply `Tensor.to` to the data.
+
+        Args:
+            *arguments: As for `Tensor.to`.
+            **options: Likewise.
+        """
         return attrs.evolve(self, data=self.data.to(*arguments, **options))
 
     def pin_memory(self) -> Self:

@@ -37,7 +37,12 @@ def table_of(columns: Sequence[NDArray[Any]], dtype: np.dtype[np.void]) -> NDArr
 
 
 def format_rows(template: str, columns: list[list[Any]]) -> bytes:
-    """Print equally long columns as lines of a %-template, in one formatting call."""
+    """Print equally long columns as lines of a %-template, in one formatting call.
+
+    Args:
+        template: The format of one line, without its end.
+        columns: A list of values for each placeholder.
+    """
     cells: list[Any] = [None] * (len(columns) * len(columns[0]))
     for place, column in enumerate(columns):
         cells[place :: len(columns)] = column

@@ -39,7 +39,12 @@ def text_start(source: Source) -> int:
 
 
 def line_number(source: Source, offset: int) -> int:
-    """The line that holds a byte. Counting it only for errors keeps it out of the parsing loop."""
+    """The line that holds a byte. Counting it only for errors keeps it out of the parsing loop.
+
+    Args:
+        source: A text file.
+        offset: The byte's.
+    """
     number, rest = divmod(offset, _COUNTED_BYTES)
     totals = _newline_totals.setdefault(source, {0: 0})
     for known in range(len(totals) - 1, number):
@@ -95,7 +100,11 @@ def text_lines(
 ) -> Iterator[tuple[int, bytes]]:
     """Give each line with its offset and its line end, but for blank lines and comment lines.
 
-    Each character of `comments` starts a comment.
+    Args:
+        source: A text file.
+        start: The offset of the first line.
+        stop: Where to end; by default, with the file.
+        comments: Each of these characters starts a comment.
     """
     marks = tuple(mark.encode() for mark in comments)
     end = source.size if stop is None else stop
@@ -159,9 +168,14 @@ def line(
     expected: str = "a header line",
     optional: bool = False,
 ) -> T:
-    """The next line that is no blank or comment, stripped and passed to `parse`.
+    """The next line that is no blank or comment.
 
-    A `ValueError` from `parse` is reported with the line's number and `expected`. If the line is
-    `optional`, it means instead that the line is absent, and the value is None.
+    Args:
+        parse: From the stripped line to the value. A `ValueError` is reported with the line's
+            number.
+        show: From the value to the line, for writing.
+        comments: Each of these characters starts a comment line.
+        expected: What errors call the line.
+        optional: A `ValueError` means instead that the line is absent, and the value is None.
     """
     return cast(T, declare(Line(parse, show, comments, expected, optional)))

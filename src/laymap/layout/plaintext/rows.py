@@ -93,7 +93,14 @@ class Rows:
     def error(
         self, row: int, problem: str = "", *, kind: type[FormatError] = FormatError, **facts: Any
     ) -> FormatError:
-        """Make an error that names the line of row number `row`, counted from 0."""
+        """Make an error that names a row's line.
+
+        Args:
+            row: Counted from 0.
+            problem: What is wrong.
+            kind: The class of the error.
+            **facts: Keywords of `FormatError`.
+        """
         return self._error_at(self.offset_of(row), kind, problem=problem, **facts)
 
     def _error_at(self, offset: int, kind: type[FormatError], **facts: Any) -> FormatError:
@@ -258,14 +265,19 @@ def rows(
     rewrite: Callable[[bytes], bytes] | None = None,
     template: str | None = None,
 ) -> Rows:
-    """Lines of typed columns, given as a structured type, split at blanks or at `delimiter`.
+    """Lines of typed columns. To write them, pass a structured array or an iterable of those.
 
-    The section runs to the end of the file, or with `last=False` for `count` rows. To write it,
-    pass a structured array or an iterable of them; `template` is the %-format of a row.
-
-    `extra_columns` and `extra_rows` pass over a surplus instead of refusing it. A single column
-    may be `wrapped`, with any number of rows on a line. `rewrite` turns whole lines into lines of
-    bare values, for a format that decorates them.
+    Args:
+        columns: A structured type, with a field for each column.
+        count: How many rows there are, if the file says.
+        last: False ends the section after `count` rows, rather than with the file.
+        comments: Each of these characters starts a comment.
+        delimiter: What separates columns; by default, any blanks.
+        extra_columns: Pass over more columns instead of refusing them.
+        extra_rows: Likewise, rows beyond `count`.
+        wrapped: For a single column: a line may hold any number of rows.
+        rewrite: Turns whole lines into lines of bare values, for a format that decorates them.
+        template: The %-format of a row, for writing.
     """
     section = Section(
         columns,
