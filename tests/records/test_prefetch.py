@@ -1,5 +1,6 @@
 """What is fetched from the disk, counted in bytes, hints and waits rather than in time."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import laymap
 from laymap.bench.samples import write_records
 from laymap.formats import recordio, safetensors
 from laymap.integrations import mxnet
-from laymap.storage import pagecache, prefetch, preloader, threads
+from laymap.storage import pagecache, prefetch, prefetcher, preloader, threads
 from tests.formats.recordio.files import write_faces
 from tests.support import let_settle
 
@@ -233,25 +234,28 @@ def test_all_works_without_the_linux_calls(tmp_path, monkeypatch):
     assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
 
 
-@pytest.mark.parametrize("is_hidden", [True, False])
-def test_batches_preloads_only_if_the_reader_waits(path, passes, monkeypatch, is_hidden):
+@pytest.fixture
+def no_lag(monkeypatch):
+    """As if each step of the loop outlasted the disk: background work ends before the next step."""
+    populated, populate = [], pagecache.populate_each
+    monkeypatch.setattr(threads, "start", lambda work, *arguments: work(*arguments))
+    monkeypatch.setattr(prefetcher.Prefetcher, "_probe", lambda *_: True)
+    monkeypatch.setattr(prefetcher, "count_waits", lambda: 0)
+    monkeypatch.setattr(
+        pagecache, "populate_each", lambda *given: populated.append(populate(*given))
+    )
+    return populated
+
+
+def test_a_loop_that_hides_the_disk_gets_page_tables_and_no_preload(path, passes, no_lag):
     records = recordio.open(path)
-    evict(path)
-    if is_hidden:  # As if each step of the loop outlasted the disk.
-        monkeypatch.setattr(threads, "start", lambda work, *arguments: work(*arguments))
-    else:  # As if the disk had not begun.
-        monkeypatch.setattr(os, "posix_fadvise", lambda *_: None)
-        monkeypatch.setattr(pagecache, "populate_each", lambda *_: None)
-    fetched_by(lambda: list(records.batches(batches(6))))
-    assert passes == ([] if is_hidden else [path.stat().st_size])
+    found = [bytes(item) for batch in records.batches(batches(40)) for item in batch]
+    assert len(no_lag) >= 10 and passes == []
+    assert found == list(map(bytes, records.batch(batches(40).reshape(-1))))
 
 
-def test_records_that_were_fetched_ahead_are_read_with_few_page_faults(path):
-    import resource
-
-    records, positions = recordio.open(path), batches(4).reshape(-1)
-    evict(path)
-    fetched_by(lambda: records.prefetch(positions))
-    before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
-    assert sum(view.item(-1) for view in records.batch(positions))
-    assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < len(positions) / 4
+def test_a_loop_that_waits_starts_the_preloader(path, passes, no_lag, monkeypatch):
+    monkeypatch.setattr(prefetcher, "count_waits", itertools.count().__next__)
+    records = recordio.open(path)
+    assert len(list(records.batches(batches(40)))) == 40
+    assert passes == [path.stat().st_size] and not no_lag

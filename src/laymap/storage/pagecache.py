@@ -28,7 +28,7 @@ HINT_BYTES = 1 << 17
 """One hint fetches at most the disk's read-ahead size, and this is the smallest usual one."""
 
 _CHUNK_BYTES = 1 << 22
-_THREADS = 8
+THREADS = 8
 _PROBES = 16
 SLOW_SECONDS = 0.0004
 """A disk that takes longer for one page gains more from hints than from huge pages."""
@@ -84,6 +84,7 @@ def load(
     *,
     if_cold: bool = False,
     mapped: bool = True,
+    threads: int = THREADS,
     progress: Callable[[int], object] | None = None,
 ) -> None:
     """Return once some ascending ranges are in the page cache.
@@ -93,6 +94,7 @@ def load(
         ranges: They lie within the file, and none is empty.
         if_cold: Do nothing if a few probes find their pages cached.
         mapped: Whether the file may be mapped for this.
+        threads: How many wait for the disk at once.
         progress: Gets the size of each piece that is done. It may raise, to stop the rest.
     """
     seconds = latency(file, ranges)
@@ -111,7 +113,7 @@ def load(
             if progress:
                 progress(stop - start)
 
-    map_in_threads(load_group, _grouped(ranges), _THREADS if seconds else 1)
+    map_in_threads(load_group, _grouped(ranges), threads if seconds else 1)
 
 
 def read_whole(file: File) -> Bytes:
@@ -130,7 +132,7 @@ def read_whole(file: File) -> Bytes:
                     hint(hinted, *chunk)
                 (hinted if is_slow else file).read_into(chunk[0], data[slice(*chunk)].data)
 
-            map_in_threads(read_chunk, list(chunks), _THREADS)
+            map_in_threads(read_chunk, list(chunks), THREADS)
             return data
     file.read_into(0, data.data)
     return data

@@ -132,6 +132,7 @@ def load(
     *,
     if_cold: bool = False,
     room: int | None = None,
+    threads_per_file: int = pagecache.THREADS,
     progress: Callable[[int, int], object] | None = None,
 ) -> None:
     """Return once the first `room` bytes of some ranges, by default those that fit, are cached."""
@@ -149,7 +150,14 @@ def load(
             file = source.held_hint_descriptor or pagecache.without_read_ahead(source.open_again())
         except (FileNotFoundError, ChangedError):  # The views still work, at their own pace.
             return
-        pagecache.load(file, own, if_cold=if_cold, mapped=source.mapped, progress=advance)
+        pagecache.load(
+            file,
+            own,
+            if_cold=if_cold,
+            mapped=source.mapped,
+            threads=threads_per_file,
+            progress=advance,
+        )
 
     threads.map_in_threads(load_file, ranges, _FILES_AT_ONCE)
 

@@ -7,7 +7,6 @@ One miss turns hints on for a while, and only a long run of hits turns them off.
 
 import collections
 import contextlib
-import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -18,7 +17,7 @@ from laymap.storage.joined import Addresses, JoinedFiles
 from laymap.storage.threads import count_waits
 
 Hints: TypeAlias = Iterator[bool | None]
-"""Each step gives a hint, and the last says whether the reader has to wait for the disk."""
+"""Running it gives some hints. Its last value says whether the reader has to wait."""
 
 _READS_PER_POLL = 64
 """While data is warm, this many reads pass between two looks at the count of waits."""
@@ -27,6 +26,8 @@ _HITS_TO_BE_WARM = 512
 _MAX_PROBES_WHILE_WARM = 16
 _MAX_HINTS_BETWEEN_PROBES = 1 << 14
 _MIN_HINTS_FOR_THREAD = 64
+_BATCHES_TO_CATCH_UP = 3
+"""So many in a row must come in time to show that the reader has time to spare."""
 _SEQUENTIAL_GAP_BYTES = 1 << 14
 
 
@@ -42,6 +43,7 @@ class Prefetcher:
         self._unpolled = self._waits = 0
         self._last_stop = -1
         self._latency = 0.0
+        self._lag = _BATCHES_TO_CATCH_UP
 
     def is_warm(self, count: int) -> bool:
         """Whether `count` reads can go ahead with no call of `start`."""
@@ -82,7 +84,7 @@ class Prefetcher:
             # Starting a read takes the kernel about as long as a fast disk needs to serve it, so a
             # second thread nearly doubles the rate. If it gets no turn, the caller gives them all.
             threads.start(finish, hints)
-        return itertools.chain(hints, self._verdict(middle, ahead))
+        return self._when_due(hints, middle, ahead)
 
     def start_one(self, start: int, stop: int, *, ahead: bool) -> Hints | None:
         """Like `start`, for one range. numpy would take longer over it than a fast disk does."""
@@ -93,19 +95,23 @@ class Prefetcher:
         if 0 <= gap <= _SEQUENTIAL_GAP_BYTES:
             return None
         self._files.hint(start, stop)
-        return self._verdict(start, ahead)
+        return self._when_due(iter(()), start, ahead)
 
     def _fetch(self, hints: Hints, starts: Addresses, stops: Addresses) -> None:
         """In the background, hint some ranges and take the page faults that the reader would."""
         finish(hints)
-        self._files.populate(starts, stops)
+        if not self._lag:  # A reader with no time to spare would only lose the GIL to this.
+            self._files.populate(starts, stops)
 
-    def _verdict(self, address: int, ahead: bool) -> Hints:
-        """Whether the reader waits: always for what it asks now, else if that is not there yet."""
-        waits = count_waits()
-        if ahead:
+    def _when_due(self, hints: Hints, address: int, ahead: bool) -> Hints:
+        """Give the hints that are left. The reader waits unless look-ahead has done all in time."""
+        is_behind = bool(collections.deque(hints, maxlen=1)) or not ahead
+        if not is_behind:
+            waits = count_waits()
             self._files.touch(address)
-        yield not ahead or count_waits() != waits
+            is_behind = count_waits() != waits
+        self._lag = _BATCHES_TO_CATCH_UP if is_behind else max(self._lag - 1, 0)
+        yield is_behind
 
     def _probe(self, starts: Sequence[int], stops: Sequence[int]) -> bool:
         """Touch some of the ranges up to the first miss, and say whether there was one."""

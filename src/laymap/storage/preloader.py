@@ -25,6 +25,8 @@ _AFTER_RECORDS = (512, 5000)
 _AFTER_SECONDS_PER_BYTE = 0.125e-9
 """An eighth of a pass at 1 GB/s. Time, unlike a count, takes in the disk and the other workers."""
 _MIN_COVERAGE = 0.5
+_THREADS = 2
+"""More would end the pass little sooner, and leave the reader's own requests at the back."""
 
 
 class Preloader:
@@ -66,7 +68,7 @@ def _preload(ranges: Ranges, owner: "weakref.ref[Preloader]") -> None:
         if claim := _claim(hashlib.sha256(name.encode()).hexdigest()[:24], size):
             # The pages stay in use, and so in the budget, for as long as the set is open.
             weakref.finalize(owner() or set(), claim.close)
-            prefetch.load(hulls, room=size, progress=stop_if_closed)
+            prefetch.load(hulls, room=size, threads_per_file=_THREADS, progress=stop_if_closed)
 
 
 def _claim(key: str, size: int) -> BinaryIO | None:
