@@ -194,9 +194,10 @@ def _spans(
 
 
 def _assemble(
-    container: Container[Any], parts: Sequence[Part], placement: Placement, checksums: list[int]
+    container: Container[Any], parts: list[Part], placement: Placement, checksums: list[int]
 ) -> Index:
-    parts = [part for part in parts if len(part.spans)]
+    """Join some parts. It empties their list, so that the index is never in memory twice."""
+    parts[:] = [part for part in parts if len(part.spans)]
     names = sorted({name for part in parts for name in part.names})
     number_of = {name: number for number, name in enumerate(names)}
     has_classes = any(part.has_classes for part in parts)
@@ -209,7 +210,10 @@ def _assemble(
         if has_classes:
             columns[-1][:, -1] = renumbered[columns[-1][:, -1]]
     width = min((part.spans.shape[1] for part in parts), default=2)
-    spans = _joined([part.spans[:, :width] for part in parts], (0, width))
+    counts = _joined([part.field_counts for part in parts], (0,))
+    keys, pieces = _joined_keys(parts), [part.spans[:, :width] for part in parts]
+    parts.clear()
+    spans = _joined(pieces, (0, width))
     starts = spans[:, 0]
     is_ascending = bool((starts[:-1] < starts[1:]).all())
     if width == 1 and not is_ascending:
@@ -217,8 +221,6 @@ def _assemble(
         following = np.append(ordered, placement.ends[-1])[ordered.searchsorted(starts, "right")]
         stops = np.minimum(following, placement.ends[placement.owners_of(starts)])
         spans = np.stack([starts, stops], axis=1)
-    counts = _joined([part.field_counts for part in parts], (0,))
-    keys = _joined_keys(parts)
     return Index(
         key_kind=keys.kind,
         is_ascending=is_ascending,
@@ -234,10 +236,16 @@ def _assemble(
     )
 
 
-def _joined(arrays: Sequence[Numbers], empty_shape: tuple[int, ...]) -> Numbers:
+def _joined(arrays: list[Numbers], empty_shape: tuple[int, ...]) -> Numbers:
+    """Concatenate, and drop each array from the list once it is copied."""
     if len(arrays) == 1:
-        return arrays[0]
-    return np.concatenate(arrays) if arrays else np.empty(empty_shape, np.int64)
+        return arrays.pop()
+    stop = sum(map(len, arrays))
+    joined = np.empty((stop, *(arrays[0].shape if arrays else empty_shape)[1:]), np.int64)
+    while arrays:
+        start = stop - len(arrays[-1])
+        joined[start:stop], stop = arrays.pop(), start
+    return joined
 
 
 def _stored_keys(keys: NDArray[Any] | Sequence[Any] | None) -> Keys:

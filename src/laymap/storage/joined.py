@@ -157,8 +157,10 @@ class JoinedFiles:
     def hint(self, start: int, stop: int) -> None:
         """Have the kernel start fetching one range."""
         number, offset = self.locate(start)
-        with contextlib.suppress(OSError, LaymapError):  # Reading will report it.
+        try:
             pagecache.hint(self.files[number].hint_descriptor(), offset, offset + stop - start)
+        except (OSError, LaymapError):  # Reading will report it.
+            return
 
     def hints(self, starts: Addresses, stops: Addresses) -> Iterator[None]:
         """An iterator that hints one range at each step. Several threads may share it."""
