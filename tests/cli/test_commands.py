@@ -127,3 +127,12 @@ def test_prefetch_says_how_much_is_in_the_cache(tmp_path, command):
     path = SAMPLES["safetensors"].build(tmp_path, "<")
     facts = json.loads(command("prefetch", path, "--json")[1])
     assert facts["bytes_in_cache"] == facts["bytes"] == path.stat().st_size
+
+
+def test_cache_sums_up_its_entries_by_kind(tmp_path, command, monkeypatch):
+    monkeypatch.setenv("LAYMAP_CACHE", str(tmp_path))
+    for number in range(3):
+        (tmp_path / f"tar-index-4.1-{number:024}-{0:024}.laymap").write_bytes(bytes(1024))
+    assert command("cache")[1].splitlines()[-1].split() == ["tar-index", "3", "3.0", "KiB"]
+    assert len(json.loads(command("cache", "--json")[1])["entries"]) == 3
+    assert command("cache", "clear")[0] == 0 and not list(tmp_path.glob("*.laymap"))

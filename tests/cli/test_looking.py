@@ -109,4 +109,12 @@ def test_a_terminal_gets_a_percentage_a_rate_and_no_control_characters(model, tm
     shown = in_terminal("prefetch", model)
     assert b"100%" in shown and b"iB/s" in shown
     shown = in_terminal("get", write(tmp_path / "a.rec", [b"\x1b]0;title\x07"]), 0)
-    assert rb"\x1b]0;title" in shown and b"\x1b]0;" not in shown
+    assert b"0000  1b 5d 30 3b" in shown and b".]0;title." in shown and b"\x1b]0;" not in shown
+    shown = in_terminal("get", write(tmp_path / "b.rec", ["naïve ".encode() * 500]), 0)
+    assert "naïve naïve".encode() in shown and b"(3,500 bytes)" in shown
+
+
+def test_info_samples_every_kind_of_record_where_kinds_take_turns(tmp_path, command):
+    records = write(tmp_path / "a.rec", [b"1", b"123456789"] * 40_000)
+    sizes = json.loads(command("info", records, "--json")[1])["payload_bytes"]
+    assert (sizes["min"], sizes["max"]) == (1, 9) and sizes["mean"] == pytest.approx(5, abs=0.2)

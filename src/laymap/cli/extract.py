@@ -26,7 +26,10 @@ def extract(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write each record to a file named after its key: bytes as they are, arrays as .npy."""
+    """Write each record to a file named after its key.
+
+    Bytes are written as they are, and arrays as .npy.
+    """
     refuse_overwrite(force, folder)
     target = target_of(path, options, format)
     with progress("Extracting") as advance, target.open() as records:

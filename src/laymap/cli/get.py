@@ -1,5 +1,6 @@
 """`laymap get`"""
 
+import codecs
 import inspect
 import json
 import re
@@ -27,10 +28,10 @@ from laymap.errors import printable
 from laymap.layout import LazyArray, decode, native
 from laymap.layout.declaration import declaration_of, is_layout
 from laymap.records import RecordSet
-from laymap.storage import atomic_write
+from laymap.storage import Bytes, atomic_write
 
 _STEP = re.compile(r"\.?([A-Za-z]\w*)|\[([^\]]*)\]")
-_SHOWN_BYTES = 1024
+_SHOWN_BYTES, _DUMPED_BYTES = 1024, 256
 _SHOWN_ELEMENTS = 200
 
 
@@ -149,10 +150,23 @@ def _plain(value: Any) -> Any:
     )
 
 
+def _payload_text(payload: Bytes) -> str:
+    """The start of a payload: as text if it is that, and else as a hex dump."""
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(
+        payload[:_SHOWN_BYTES].tobytes(), final=len(payload) <= _SHOWN_BYTES
+    )
+    if "".join(text.split()).isprintable():
+        return text + f" ... ({len(payload):,} bytes)" * (len(payload) > _SHOWN_BYTES)
+    lines = [f"{len(payload):,} bytes"]
+    for start in range(0, min(len(payload), _DUMPED_BYTES), 16):
+        row = payload[start : start + 16].tobytes()
+        lines.append(f"{start:04x}  {row.hex(' '):47}  {re.sub(rb'[^ -~]', b'.', row).decode()}")
+    return "\n".join(lines + ["..."] * (len(payload) > _DUMPED_BYTES))
+
+
 def _text(value: Any, in_record: bool) -> str:
     if in_record and _is_payload(value):
-        more = f" ... ({len(value):,} bytes)" if len(value) > _SHOWN_BYTES else ""
-        return f"{value[:_SHOWN_BYTES].tobytes()!r}{more}"
+        return _payload_text(value)
     if isinstance(value, np.ndarray | LazyArray):
         array = native(np.asarray(value))
         shown = np.array2string(array, terminal_width(), threshold=_SHOWN_ELEMENTS)

@@ -17,7 +17,10 @@ def index(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write the .idx of a .rec file, keeping the keys of the old index or of the image headers."""
+    """Write the .idx of a .rec file.
+
+    It keeps the keys of the old index, or else those of the image headers.
+    """
     target = target or Path(index_path(path))
     refuse_overwrite(force, target)
     with progress("Scanning") as advance:

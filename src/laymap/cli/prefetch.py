@@ -24,7 +24,10 @@ def prefetch(
     as_records: AsRecords = False,
     as_json: AsJson = False,
 ) -> None:
-    """Bring a model or a dataset into the page cache, as much of it as fits in memory."""
+    """Bring a model or a dataset into the page cache.
+
+    Of one that is larger than memory, only as much as fits is fetched.
+    """
     path = paths[0] if len(paths) == 1 else paths
     fetched, started = 0, time.perf_counter()
     target = target_of(path, options, format, layout, as_records)

@@ -17,7 +17,10 @@ def repair(
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Save every intact record of a damaged file into a new one, and say what was lost."""
+    """Save the intact records of a damaged .rec file.
+
+    They go into a new file, and the command says what was lost.
+    """
     refuse_overwrite(force, target, index_path(target))
     with progress("Repairing") as advance:
         done = recordio.repair(path, target, progress=advance)

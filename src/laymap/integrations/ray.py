@@ -90,8 +90,9 @@ def _schema_of(records: RecordSet[Any], label_vectors: bool) -> "pa.Schema | Non
 
 
 def _mean_row_bytes(records: RecordSet[Any]) -> int:
-    """Estimated from evenly spaced records: a subset's files say nothing of its size."""
-    sizes = records[:: -(-len(records) // _SAMPLED_RECORDS) or 1].sizes
+    """Estimated from a sample: a subset's files say nothing of its size."""
+    count = min(len(records), _SAMPLED_RECORDS)
+    sizes = records.select(np.random.default_rng(0).choice(len(records), count, False)).sizes
     return _ROW_OVERHEAD_BYTES + int(sizes.sum()) // max(1, len(sizes))
 
 

@@ -19,9 +19,14 @@ _SAMPLED_RECORDS = 20_000
 
 
 def sample_of(records: "RecordSet[Any]") -> "RecordSet[Any]":
-    """A bounded number of evenly spaced records."""
-    step = -(-len(records) // _SAMPLED_RECORDS)
-    return records[::step] if step > 1 else records
+    """A bounded number of records, one at random from each of equal runs.
+
+    An even stride would see only one kind of record where kinds take turns, as in a tar shard.
+    """
+    if len(records) <= _SAMPLED_RECORDS:
+        return records
+    bounds = np.arange(_SAMPLED_RECORDS + 1) * len(records) // _SAMPLED_RECORDS
+    return records.select(np.random.default_rng(0).integers(bounds[:-1], bounds[1:]))
 
 
 def summarise(records: "RecordSet[Any]") -> dict[str, Any]:

@@ -5,6 +5,7 @@ import contextvars
 import hashlib
 import io
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple, TypeAlias
@@ -39,6 +40,11 @@ class Entry(NamedTuple):
     path: str
     size: int
     last_used: float
+
+    @property
+    def kind(self) -> str:
+        """What was derived, such as "recordio-index"."""
+        return re.split(r"-\d|-[\da-f]{24}", os.path.basename(self.path))[0]
 
 
 def folder(option: CacheOption = None) -> str | None:
