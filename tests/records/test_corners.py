@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import pickle
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,8 +13,21 @@ import pytest
 
 import laymap
 from laymap.formats import recordio
-from laymap.layout import Layout, array, call, given, layout, raw, u8
+from laymap.layout import (
+    Framing,
+    Layout,
+    array,
+    call,
+    given,
+    layout,
+    padding,
+    raw,
+    resolve_at,
+    u8,
+    u32,
+)
 from laymap.layout.identity import identity_of
+from laymap.records import Container, Entries, frame_runs, open_set
 from laymap.storage.lazy import cached_property
 from tests.formats.recordio.files import numbered, write
 
@@ -147,3 +161,34 @@ def test_the_identity_of_a_layout_follows_all_that_sizes_depend_on(monkeypatch):
     identities.append(identity_of([Scaled, sizes]))
     assert identities[0] == identities[1]
     assert len(set(identities)) == 3
+
+
+@layout
+class Padded(Layout):
+    size: int = u32()
+    data: np.ndarray = array(np.uint8, size)
+    pad: None = padding(4)
+
+
+class AfterOddHeader(Container):
+    """Frames whose sizes are multiples of four, at offsets that are not."""
+
+    name = "odd"
+    framing = Framing(Padded)
+
+    def entries(self, shard):
+        return (Entries(offsets) for offsets, _ in frame_runs(Padded, shard.file, 1))
+
+    def frame_reader(self, file):
+        return types.SimpleNamespace(
+            framing=self.framing, payload=lambda offset: resolve_at(Padded, file, offset)[0].data
+        )
+
+
+def test_frames_need_not_start_at_multiples_of_their_padding(tmp_path):
+    payloads = [bytes(size % 9) for size in range(100)]
+    frames = (len(own).to_bytes(4, "little") + own + bytes(-len(own) % 4) for own in payloads)
+    (tmp_path / "odd").write_bytes(bytes(1) + b"".join(frames))
+    records = open_set(tmp_path / "odd", AfterOddHeader())
+    assert [bytes(records[n]) for n in range(100)] == payloads
+    assert list(map(bytes, records.batch(np.arange(100)))) == payloads

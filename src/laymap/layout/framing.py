@@ -154,7 +154,13 @@ class Framing:
         return functools.partial(function, gathers)
 
     def slicer(
-        self, field: str, data: Bytes, limits: Any, shift: int, fallback: Callable[[int], Bytes]
+        self,
+        field: str,
+        data: Bytes,
+        limits: Any,
+        shift: int,
+        fallback: Callable[[int], Bytes],
+        alignment: int | None = None,
     ) -> Callable[[int], Bytes]:
         """A function from a frame's offset to a view of one of its fields, in one Python call.
 
@@ -164,6 +170,7 @@ class Framing:
             limits: Where a field must end: one number, or one for each value of `offset >> shift`.
             shift: See `limits`.
             fallback: Gets the offset of a frame that is not valid or passes its limit.
+            alignment: As for `columns`.
         """
         start, stop = self._steps.extents[field]
         limit = "limits" if isinstance(limits, int) else "limits[at >> shift]"
@@ -173,7 +180,7 @@ class Framing:
             for run in self._runs
             for name, dtype, place in run.places()
             if dtype.isnative and dtype.kind in "iu"
-            if (words := _aligned(data[place:], dtype, self._step(run))) is not None
+            if (words := _aligned(data[place:], dtype, self._step(run, alignment))) is not None
         }
         make = self._compiled(_SLICER, start=start, stop=stop, limit=limit, typed=", ".join(typed))
         read: Callable[[int], Bytes] = make(data.data, data, limits, shift, fallback, **typed)

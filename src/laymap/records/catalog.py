@@ -24,7 +24,7 @@ from laymap.storage.threads import map_overlapped
 
 T = TypeVar("T")
 
-_INDEX_VERSION = 3
+_INDEX_VERSION = 4
 _WORK_PER_SHARD = 1 << 15
 """Opening a file takes about as long as indexing this many bytes."""
 

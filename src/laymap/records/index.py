@@ -19,6 +19,7 @@ from laymap.storage.scratch import refuse_compressed
 
 Numbers: TypeAlias = NDArray[np.int64]
 
+_MAX_ALIGNMENT = 8
 _NONE: Numbers = np.empty(0, np.int64)
 
 
@@ -50,6 +51,8 @@ class Index(Layout):
     key_kind: int = i64()
     key_count: int = i64()
     is_ascending: int = i64()
+    alignment: int = i64()
+    """A power of two, of which every address is a multiple."""
     column_count: int = i64()
     has_classes: int = i64()
     field_count: int = i64()
@@ -221,7 +224,9 @@ def _assemble(
         following = np.append(ordered, placement.ends[-1])[ordered.searchsorted(starts, "right")]
         stops = np.minimum(following, placement.ends[placement.owners_of(starts)])
         spans = np.stack([starts, stops], axis=1)
+    bits = int(np.bitwise_or.reduce(starts, initial=_MAX_ALIGNMENT))
     return Index(
+        alignment=bits & -bits,
         key_kind=keys.kind,
         is_ascending=is_ascending,
         has_classes=has_classes,

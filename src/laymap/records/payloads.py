@@ -128,6 +128,7 @@ class FramedPayloads(Payloads):
         super().__init__(catalog)
         self._readers = {0: first}
         self._framing = first.framing
+        self._alignment = catalog.index.alignment
         self._is_bounded = self._spans.shape[1] == 2
         self._addresses = self._spans[:, 0].data
         self._prefetcher = Prefetcher(self._files)
@@ -149,13 +150,17 @@ class FramedPayloads(Payloads):
         if files.data is None:
             return selection if isinstance(selection, range) else selection.data, self.one
         limits = files.limits if len(files.files) > 1 else files.limits[0]
-        read = self._framing.slicer("data", files.data, limits, files.shift, self._general)
+        read = self._framing.slicer(
+            "data", files.data, limits, files.shift, self._general, self._alignment
+        )
         return pick(self._spans[:, 0], selection).data, read
 
     @cached_property
     def _columns(self) -> Callable[[Numbers], tuple[Any, ...]]:
         assert self._files.data is not None
-        return self._framing.columns(self._files.data, "valid", "data.start", "data.stop")
+        return self._framing.columns(
+            self._files.data, "valid", "data.start", "data.stop", alignment=self._alignment
+        )
 
     def bounds(self, rows: Rows) -> tuple[Numbers, Numbers, list[int]]:
         addresses = self._spans.take(rows, axis=0)[:, 0]
