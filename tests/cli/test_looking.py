@@ -118,3 +118,9 @@ def test_info_samples_every_kind_of_record_where_kinds_take_turns(tmp_path, comm
     records = write(tmp_path / "a.rec", [b"1", b"123456789"] * 40_000)
     sizes = json.loads(command("info", records, "--json")[1])["payload_bytes"]
     assert (sizes["min"], sizes["max"]) == (1, 9) and sizes["mean"] == pytest.approx(5, abs=0.2)
+
+
+def test_get_an_empty_array_of_very_many_rows(tmp_path, command):
+    safetensors.save(tmp_path / "a.safetensors", {"a": np.empty((1 << 48, 0), np.float32)})
+    assert command("get", tmp_path / "a.safetensors", "a", "--json")[:2] == (0, "[]\n")
+    assert command("get", tmp_path / "a.safetensors", "a")[0] == 0

@@ -31,4 +31,7 @@ def plain(value):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
+    if not hasattr(value, "__array__"):
+        return value
+    array = np.asarray(value)
+    return array.tolist() if array.size else []  # An empty one may have any number of rows.

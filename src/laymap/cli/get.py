@@ -138,7 +138,8 @@ def _plain(value: Any) -> Any:
     if is_layout(type(value)):
         value = {name: getattr(value, name) for name in declaration_of(type(value)).fields}
     if isinstance(value, np.ndarray | np.generic | LazyArray):
-        return native(np.asarray(value)).tolist()
+        array = native(np.asarray(value))
+        return array.tolist() if array.size else []  # An empty one may have any number of rows.
     if isinstance(value, Mapping):
         return {str(name): _plain(item) for name, item in value.items()}
     if isinstance(value, bytes):
