@@ -131,11 +131,12 @@ class Catalog:
         def index_of(number: int) -> Index:
             shard, own = self.shards[number], functools.partial(build, number)
             work = self.container.indexing_bytes(shard)
-            is_kept = work >= MIN_WORK_BYTES and has_cache
-            index = self._derived([shard], Index, own, work) if is_kept else own()
+            if work < MIN_WORK_BYTES or not has_cache:
+                index = own()
+            else:
+                index = _owned(self._derived([shard], Index, own, work))
             report("Indexing", next(done), len(self.shards), "shards")
-            # Its arrays alone, since each mapping of an entry would hold a descriptor.
-            return Index(**{name: _owned(getattr(index, name)) for name in Index.__annotations__})
+            return index
 
         if len(self.shards) == 1:
             return build(0)
@@ -144,8 +145,12 @@ class Catalog:
         return join_indexes(self.container, indexes, placements, self.joined.placement)
 
 
-def _owned(value: Any) -> Any:
-    return np.array(value) if isinstance(value, np.memmap) else value
+def _owned(index: Index) -> Index:
+    """A copy in memory, since each mapping of a cache entry would hold a descriptor."""
+    values = {name: getattr(index, name) for name in Index.__annotations__}
+    for name, value in values.items():
+        values[name] = np.array(value) if isinstance(value, np.memmap) else value
+    return Index(**values)
 
 
 def _sources_of(shard: Shard) -> list[Source]:

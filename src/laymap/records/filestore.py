@@ -45,6 +45,7 @@ class FileStore(Store[Item]):
         self.is_warm = self._on_demand.is_warm  # type: ignore[method-assign]
         self.ragged = container.ragged or self._is_plain or container.gives_bytes
         self.gives_views = container.gives_views
+        self.is_zero_copy = not container.decodes and catalog.joined.data is not None
         more = f" and {len(self.files) - 1:,} more" if len(self.files) > 1 else ""
         self.title = f"{os.path.basename(self.files[0].path)!r}{more}"
 

@@ -17,6 +17,8 @@ _WARM_RECORDS = 2048
 _COLD_RECORDS = 256
 """Cold plans are short, since a plan's first batch waits for the hints of its last."""
 _PLAN_BYTES = 1 << 23
+_ZERO_COPY_FACTOR = 16
+"""A warm plan may span this many times the bytes if reading it touches none of them."""
 _PLANS_AHEAD = 2
 _REFILLABLE = (list, np.ndarray)
 
@@ -44,11 +46,14 @@ def plans(
     rows_of: Callable[[Positions], Rows],
     prefetch: Callable[[Rows], Hints | None],
     record_bytes: int,
+    is_zero_copy: bool,
 ) -> Iterator[Plan]:
     """Give each plan once its hints are given, with those of the next plans under way."""
-    most = max(min(_PLAN_BYTES // max(record_bytes, 1), _WARM_RECORDS), 1)
+    fitting = _PLAN_BYTES // max(record_bytes, 1)
+    cold = max(min(fitting, _COLD_RECORDS), 1)
+    warm = max(min(fitting * (_ZERO_COPY_FACTOR if is_zero_copy else 1), _WARM_RECORDS), 1)
     waiting: collections.deque[Plan] = collections.deque()
-    remaining, wanted = iter(batches), min(most, _COLD_RECORDS)
+    remaining, wanted = iter(batches), cold
     for number in itertools.count():
         if taken := _take(remaining, wanted):
             try:
@@ -57,7 +62,7 @@ def plans(
                 waiting.append(Plan(taken, None, None))
             else:
                 waiting.append(Plan(taken, rows, hints := prefetch(rows)))
-                wanted = min(most, _COLD_RECORDS if hints else 2 * wanted)
+                wanted = cold if hints else min(warm, 4 * wanted)
                 if not number:  # The first batch must not queue behind later ones.
                     finish(hints)
         elif not waiting:

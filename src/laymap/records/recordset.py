@@ -178,7 +178,7 @@ class RecordSet(Opened, Generic[Item]):
 
     def _plans(self, batches: Iterable[Positions]) -> Iterator[Plan]:
         prefetch = functools.partial(self._prefetch, ahead=True)
-        return plans(batches, self._rows, prefetch, self._record_bytes)
+        return plans(batches, self._rows, prefetch, self._record_bytes, self._store.is_zero_copy)
 
     def _cut(self, plan: Plan) -> Iterable[list[Item]]:
         """A plan's batches: cut from one read if that is cheap, or else read as they are due."""

@@ -33,6 +33,8 @@ class Store(abc.ABC, Generic[Item]):
     ragged: bool | Collection[str] = False
     gives_views = False
     """Whether reading is so cheap that several batches are best read at once."""
+    is_zero_copy = False
+    """Whether reading as a rule leaves the payloads untouched."""
     wraps_sets = False
     """Whether it reads through other record sets, which prefetch and pickle for themselves."""
 

@@ -84,6 +84,7 @@ def load(
     *,
     if_cold: bool = False,
     mapped: bool = True,
+    memory: Bytes | None = None,
     threads: int = THREADS,
     progress: Callable[[int], object] | None = None,
 ) -> None:
@@ -94,13 +95,17 @@ def load(
         ranges: They lie within the file, and none is empty.
         if_cold: Do nothing if a few probes find their pages cached.
         mapped: Whether the file may be mapped for this.
+        memory: The mapping that will be read, whose page tables are filled on a slow disk.
         threads: How many wait for the disk at once.
         progress: Gets the size of each piece that is done. It may raise, to stop the rest.
     """
     seconds = latency(file, ranges)
     if if_cold and not seconds:
         return
-    root = map_file(file) if mapped and sys.platform == "linux" else None
+    # Asking for huge pages changes every later fault of a mapping, so that takes one of our own.
+    root = memory if seconds > SLOW_SECONDS else None
+    if root is None and mapped and sys.platform == "linux":
+        root = map_file(file)
 
     def load_group(group: list[Range]) -> None:
         is_long = group[0][1] - group[0][0] >= HUGE_PAGE_BYTES

@@ -155,6 +155,7 @@ def load(
             own,
             if_cold=if_cold,
             mapped=source.mapped,
+            memory=source.memory if source.mapped else None,
             threads=threads_per_file,
             progress=advance,
         )
