@@ -260,6 +260,8 @@ def _in_files(root: NDArray[Any], starts: NDArray[np.int64], stops: NDArray[np.i
         with contextlib.suppress(FileNotFoundError):
             source = describe(path, resolved=True)
             source.mapped = True
+            if isinstance(root, np.memmap) and not root.offset and root.nbytes == source.size:
+                source.hold(root.ravel("K").view(np.uint8), mapped=True)
             if own[-1][1] <= source.size:
                 ranges.append((source, own))
     return ranges

@@ -41,10 +41,10 @@ def tensors(arrays: Mapping[Name, ArrayLike]) -> dict[Name, torch.Tensor]:
     """
     entries: Mapping[Any, Entry] = arrays.entries if isinstance(arrays, ArrayMap) else {}
     stored = {name: np.asarray(array) for name, array in arrays.items()}
-    prefetch_if_cold(arrays if isinstance(arrays, ArrayMap) else list(stored.values()))
     identities = {name: _identity(array, entries.get(name)) for name, array in stored.items()}
     distinct = dict(zip(identities.values(), stored.values(), strict=True))
     views = dict(zip(distinct, writable_views(distinct.values()), strict=True))
+    prefetch_if_cold(views)
     made: dict[Hashable, torch.Tensor] = {}
     named = {}
     for name, identity in identities.items():
