@@ -1,10 +1,12 @@
 """The engine's behaviour over many shards, in the cache, and in combined sets."""
 
+import array
 import os
 import pickle
 import shutil
 import subprocess
 import sys
+from collections import deque
 
 import numpy as np
 import pytest
@@ -216,13 +218,14 @@ def test_batches_keep_a_samplers_state_exact_and_raise_at_the_right_batch(tmp_pa
     pytest.raises(IndexError, next, batches)
 
 
-def test_batches_copy_a_list_that_their_source_refills(tmp_path):
-    def refilled(batch):
+@pytest.mark.parametrize("batch", [[0], np.array([0]), array.array("q", [0]), deque([0])])
+def test_batches_copy_a_batch_that_their_source_refills(tmp_path, batch):
+    def refilled():
         for batch[0] in range(9):
             yield batch
 
     records = recordio.open(write(tmp_path / "a.rec", numbered(9)))
-    assert [bytes(record) for (record,) in records.batches(refilled([0]))] == numbered(9)
+    assert [bytes(record) for (record,) in records.batches(refilled())] == numbered(9)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs limits")

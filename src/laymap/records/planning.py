@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
@@ -20,7 +21,6 @@ _PLAN_BYTES = 1 << 23
 _ZERO_COPY_FACTOR = 16
 """A warm plan may span this many times the bytes if reading it touches none of them."""
 _PLANS_AHEAD = 2
-_REFILLABLE = (list, np.ndarray)
 
 
 @runtime_checkable
@@ -75,15 +75,15 @@ def plans(
 def _take(batches: Iterator[Positions], records: int) -> list[Positions]:
     """About `records` records' worth of batches, judging by the first."""
     taken = list(itertools.islice(batches, 1))
-    size = len(taken[0]) if taken and hasattr(taken[0], "__len__") else records
+    size = operator.length_hint(taken[0], records) if taken else records
     return taken + list(itertools.islice(batches, max(records // max(size, 1) - 1, 0)))
 
 
 def kept(batches: Iterable[Positions]) -> Iterable[Positions]:
-    """Batches that can be held for later: a generator may refill one list or array for each."""
+    """Batches that can be held for later: a generator may refill one list or tensor for each."""
     if isinstance(batches, list | tuple | np.ndarray):
         return batches
-    return (batch.copy() if isinstance(batch, _REFILLABLE) else batch for batch in batches)
+    return (batch.copy() if type(batch) is list else np.asarray(batch).copy() for batch in batches)
 
 
 def _joined(batches: list[Any]) -> Positions:
