@@ -8,7 +8,7 @@ import pytest
 
 import laymap
 from laymap.integrations import mxnet
-from tests.formats.recordio.files import payloads_of, write
+from tests.formats.recordio.files import MAGIC, payloads_of, stored, write
 from tests.support import missing, peer
 
 # One script for both libraries: only the import differs.
@@ -147,6 +147,16 @@ def test_rewriting_keeps_old_views_and_removes_a_stale_index(tmp_path):
         out.write(b"new")
         assert payloads_of(laymap.open(tmp_path / "a.rec")) == [b"new"]
     assert bytes(view) == b"old" * 9000 and os.listdir(tmp_path) == ["a.rec"]
+
+
+@pytest.mark.parametrize("size", [8, 2040, 2044, 5000])
+@pytest.mark.parametrize("tail", [b"", b"odd"])
+def test_a_payload_is_split_at_the_magic_whatever_its_size(tmp_path, size, tail):
+    payloads = [bytes(at) + MAGIC + bytes(size - at) + tail for at in (0, 1, 4, size)]
+    with mxnet.MXRecordIO(tmp_path / "a.rec", "w") as out:
+        for payload in payloads:
+            out.write(payload)
+    assert (tmp_path / "a.rec").read_bytes() == b"".join(map(stored, payloads))
 
 
 def test_a_failed_write_leaves_no_half_record(tmp_path, monkeypatch):
