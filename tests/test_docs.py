@@ -77,7 +77,7 @@ def public_functions(module):
         for name in re.findall(r"(?m)^::: ([\w.]+)$", API)
     ],
 )
-def test_calls_of_several_arguments_describe_each(name):
+def test_public_calls_describe_each_argument(name):
     if name.endswith((".torch", ".ray")):
         peer(name.rpartition(".")[2])
     found = pkgutil.resolve_name(name)
@@ -86,7 +86,6 @@ def test_calls_of_several_arguments_describe_each(name):
     for function in filter(inspect.isfunction, functions):
         described = (inspect.getdoc(function) or "").partition("Args:")[2]
         arguments = set(inspect.signature(function).parameters) - {"self", "placement"}
-        if len(arguments) > 1:
-            lacking = arguments - set(re.findall(r"\w+", described))
-            missing += [f"{function.__qualname__}: {argument}" for argument in lacking]
+        lacking = arguments - set(re.findall(r"\w+", described))
+        missing += [f"{function.__qualname__}: {argument}" for argument in lacking]
     assert missing == []

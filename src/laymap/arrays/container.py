@@ -50,6 +50,9 @@ class Companions:
     def open(self, name: object) -> Source:
         """One file, by its name relative to the folder. The same name gives the same source.
 
+        Args:
+            name: A relative path, as the main file gives it.
+
         Raises:
             FormatError: The name leads out of the folder, or the file is missing.
         """
@@ -68,7 +71,11 @@ class Companions:
         return self.opened[name]
 
     def open_all(self, names: Sequence[str]) -> list[Source]:
-        """Several files, without waiting for each in turn."""
+        """Several files, without waiting for each in turn.
+
+        Args:
+            names: As for `open`.
+        """
         return map_overlapped(self.open, names)
 
 

@@ -37,12 +37,20 @@ class GivenOrder(Given):
 
 
 def given(default: T = MISSING) -> T:
-    """A value that the file lacks: the caller, or the enclosing layout, passes it by name."""
+    """A value that the file lacks: the caller, or the enclosing layout, passes it by name.
+
+    Args:
+        default: The value when none is passed. Without it, one must be.
+    """
     return cast(T, declare(Given(default)))
 
 
 def given_order(default: ByteOrder | str = ByteOrder.LITTLE) -> ByteOrder:
-    """Like `given`, for the byte order that later fields follow."""
+    """Like `given`, for the byte order that later fields follow.
+
+    Args:
+        default: The order when none is passed.
+    """
     return cast(ByteOrder, declare(GivenOrder(ByteOrder(default))))
 
 

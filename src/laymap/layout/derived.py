@@ -41,7 +41,11 @@ class Computed(Field):
 
 
 def computed(expression: T) -> T:
-    """The value of an expression, under a name of its own. It takes no bytes."""
+    """The value of an expression, under a name of its own. It takes no bytes.
+
+    Args:
+        expression: Arithmetic on earlier fields.
+    """
     return cast(T, declare(Computed(expression)))
 
 

@@ -179,7 +179,11 @@ def as_python(value: Any) -> Any:
 
 
 def start_of(earlier: object) -> int:
-    """The byte offset at which an earlier field starts."""
+    """The byte offset at which an earlier field starts.
+
+    Args:
+        earlier: A field of the same layout.
+    """
     field = field_of(earlier)
     if field is None:
         raise TypeError("start_of() takes an earlier field")

@@ -29,7 +29,11 @@ class Field(abc.ABC):
 
     @abc.abstractmethod
     def read(self, reader: Reader) -> Any:
-        """Take the field's bytes from `reader` and return its value."""
+        """Take the field's bytes from `reader` and return its value.
+
+        Args:
+            reader: It stands at the field, and knows the values of earlier ones.
+        """
 
     @abc.abstractmethod
     def write(self, writer: Writer, value: Any) -> None:
@@ -41,15 +45,27 @@ class Field(abc.ABC):
         """
 
     def sizes(self, value: Any) -> Iterable[tuple[object, int]]:
-        """Pair each declared count with what `value` makes it, so that counts can be left out."""
+        """Pair each declared count with what `value` makes it, so that counts can be left out.
+
+        Args:
+            value: The field's value, as given for writing.
+        """
         return ()
 
     def fixed_dtype(self, order: ByteOrder) -> np.dtype[Any] | None:
-        """The field as a numpy type, if its size is the same in every file."""
+        """The field as a numpy type, if its size is the same in every file.
+
+        Args:
+            order: The byte order in force at the field.
+        """
         return None
 
     def compile(self, steps: Steps) -> None:
-        """Add the steps that check the field and move past it without making its value."""
+        """Add the steps that check the field and move past it without making its value.
+
+        Args:
+            steps: Those of the earlier fields.
+        """
         raise NotCompilable(f"the size of {self.name or type(self).__name__} needs reading it")
 
 
@@ -119,7 +135,11 @@ class Placed(Wrapper):
 
 
 def declare(field: Field, placement: Placement | None = None) -> Any:
-    """Return the placeholder that stands for `field` in a class body."""
+    """Return the placeholder that stands for `field` in a class body.
+
+    Args:
+        field: An instance of a subclass of `Field`.
+    """
     placed = Placed(field, placement) if placement else field
     return Expression(lambda scope: scope.values[placed], (placed,), placed)
 

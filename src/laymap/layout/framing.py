@@ -129,7 +129,11 @@ class Framing:
         return self._compiled(_HOP, end=self._steps.position)
 
     def values(self, *results: str) -> Callable[[Any, int], tuple[Any, ...]]:
-        """A function of a buffer and an offset that gives some results for the frame there."""
+        """A function of a buffer and an offset that gives some results for the frame there.
+
+        Args:
+            *results: Names such as "length", "data.start", "end" or "valid".
+        """
         return self._compiled(_VALUES, results=", ".join(map(self._source, results)))
 
     def columns(

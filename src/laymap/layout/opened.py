@@ -106,7 +106,11 @@ def _closed_class(cls: type) -> type:
 
 
 def parts_of(item: object) -> list[Part]:
-    """The files behind a source, a layout value that was read, or an opened object."""
+    """The files behind a source, a layout value that was read, or an opened object.
+
+    Args:
+        item: Any of those.
+    """
     if isinstance(item, Part):
         return [item]
     if isinstance(item, Source):

@@ -130,7 +130,11 @@ class OrderMark(Field):
 
 
 def byte_order(*, magic: int, **placement: Unpack[Placement]) -> ByteOrder:
-    """A 32-bit magic number, whose byte order all later fields of the layout follow."""
+    """A 32-bit magic number, whose byte order all later fields of the layout follow.
+
+    Args:
+        magic: Its value when read in the right order.
+    """
     mark = OrderMark(magic, lambda word, _: word == magic, f"the magic number 0x{magic:08X}")
     return cast(ByteOrder, declare(mark, placement))
 

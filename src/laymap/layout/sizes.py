@@ -129,5 +129,9 @@ class Padding(Field):
 
 
 def padding(multiple: int) -> Any:
-    """The bytes up to the next multiple of `multiple`; they are written as zeros."""
+    """The bytes up to the next multiple of `multiple`; they are written as zeros.
+
+    Args:
+        multiple: In bytes.
+    """
     return declare(Padding(multiple))

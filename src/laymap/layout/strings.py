@@ -14,12 +14,20 @@ from laymap.layout.writing import Writer
 
 
 def decode(data: bytes) -> str:
-    """Decode UTF-8, keeping any other bytes so that `encode` gives them back."""
+    """Decode UTF-8, keeping any other bytes so that `encode` gives them back.
+
+    Args:
+        data: Text as it is stored.
+    """
     return data.decode(errors="surrogateescape")
 
 
 def encode(string: str) -> bytes:
-    """The inverse of `decode`."""
+    """The inverse of `decode`.
+
+    Args:
+        string: Any text, or a result of `decode`.
+    """
     return string.encode(errors="surrogateescape")
 
 
@@ -57,7 +65,11 @@ class Raw(Field):
 
 
 def raw(size: int, **placement: Unpack[Placement]) -> bytes:
-    """`size` bytes."""
+    """`size` bytes.
+
+    Args:
+        size: A number, an earlier field, or an expression of them.
+    """
     return cast(bytes, declare(Raw(size), placement))
 
 
@@ -73,7 +85,11 @@ class Text(Raw):
 
 
 def text(size: int, **placement: Unpack[Placement]) -> str:
-    """`size` bytes of UTF-8; bytes that are not UTF-8 survive reading and writing."""
+    """`size` bytes of UTF-8; bytes that are not UTF-8 survive reading and writing.
+
+    Args:
+        size: A number, an earlier field, or an expression of them.
+    """
     return cast(str, declare(Text(size), placement))
 
 
@@ -99,7 +115,11 @@ class Magic(Raw):
 
 
 def magic(signature: bytes, **placement: Unpack[Placement]) -> bytes:
-    """Bytes that must be exactly `signature`."""
+    """Bytes that must be exactly `signature`.
+
+    Args:
+        signature: It is also what is written.
+    """
     return cast(bytes, declare(Magic(signature), placement))
 
 
@@ -158,5 +178,9 @@ class CStrings(Field):
 
 
 def cstrings(count: int, **placement: Unpack[Placement]) -> tuple[str, ...]:
-    """`count` NUL-terminated strings, back to back."""
+    """`count` NUL-terminated strings, back to back.
+
+    Args:
+        count: A number, an earlier field, or an expression of them.
+    """
     return cast(tuple[str, ...], declare(CStrings(count), placement))

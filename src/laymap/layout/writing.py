@@ -35,7 +35,11 @@ class Writer(Cursor):
         self._gaps: list[range] = []
 
     def put(self, data: bytes | memoryview) -> None:
-        """Write bytes at the current offset."""
+        """Write bytes at the current offset.
+
+        Args:
+            data: The bytes, in stored order.
+        """
         if self.offset < self._size:
             self._refuse_overlap(data)
         self._file.write(data)
@@ -128,7 +132,11 @@ class Writer(Cursor):
             raise self.error(expected=f"{wanted:,} {what}{self.explain(declared)}", found=actual)
 
     def seek(self, offset: int) -> None:
-        """Move to `offset`; a gap is filled with zeros."""
+        """Move to `offset`; a gap is filled with zeros.
+
+        Args:
+            offset: Where the next bytes go.
+        """
         if (inside := min(offset, self._size)) != self.offset:
             self._file.seek(inside - self.offset, 1)
             self.offset = inside

@@ -74,7 +74,11 @@ class FrameReader(Protocol):
         """The usual frame, whose payload is its field `data`. The engine reads those itself."""
 
     def payload(self, offset: int) -> Bytes:
-        """The payload of any record; a damaged one is a `FormatError`."""
+        """The payload of any record; a damaged one is a `FormatError`.
+
+        Args:
+            offset: Where the record's first frame starts in the file.
+        """
 
 
 class Container(abc.ABC, Generic[Item]):
@@ -131,7 +135,11 @@ class Container(abc.ABC, Generic[Item]):
         """
 
     def indexing_bytes(self, shard: Shard) -> int:
-        """How much `entries` has to read. An index of less than 1 MiB of that is not cached."""
+        """How much `entries` has to read. An index of less than 1 MiB of that is not cached.
+
+        Args:
+            shard: The file to index, and its sidecar.
+        """
         return shard.sidecar.size if shard.sidecar else shard.file.size
 
     def decode(self, payload: Any, *columns: int) -> Item:
@@ -167,13 +175,25 @@ class Container(abc.ABC, Generic[Item]):
         return not self.decodes
 
     def frame_reader(self, file: Source) -> FrameReader | None:
-        """The reader of one file, for a container whose `entries` give no sizes."""
+        """The reader of one file, for a container whose `entries` give no sizes.
+
+        Args:
+            file: One of the data files.
+        """
         return None
 
     def summary(self, records: "RecordSet[Item]") -> dict[str, Any]:
-        """Facts to add to those of `laymap info`, as JSON values."""
+        """Facts to add to those of `laymap info`, as JSON values.
+
+        Args:
+            records: The opened set.
+        """
         return {}
 
     def problems(self, records: "RecordSet[Item]") -> Iterator[FormatError]:
-        """What `laymap.check` reports besides the records that cannot be read."""
+        """What `laymap.check` reports besides the records that cannot be read.
+
+        Args:
+            records: The opened set.
+        """
         return iter(())

@@ -176,7 +176,11 @@ class BaseSampler(abc.ABC):
         return self._progress.start_of(self.epoch) > 0
 
     def plan(self, epoch: int) -> Plan:
-        """The order and the split of an epoch. The last is kept, as some cost a sort."""
+        """The order and the split of an epoch. The last is kept, as some cost a sort.
+
+        Args:
+            epoch: Its number, from 0.
+        """
         if self._last_plan is None or self._last_plan[0] != epoch:
             self._last_plan = epoch, self._make_plan(epoch)
         return self._last_plan[1]

@@ -26,7 +26,11 @@ class Connection(NamedTuple):
 
 
 def boolean(text: str) -> bool:
-    """Exactly `true` or `false`."""
+    """Exactly `true` or `false`.
+
+    Args:
+        text: A property's value, as the INI file has it.
+    """
     if text not in ("true", "false"):
         raise ValueError("true or false, in lower case")
     return text == "true"

@@ -46,6 +46,10 @@ CRC_BYTES = 4
 
 
 def starts_with_frame(head: bytes) -> bool:
-    """Whether a file starts with a length and its checksum, which is the format's only sign."""
+    """Whether a file starts with a length and its checksum, which is the format's only sign.
+
+    Args:
+        head: The file's first bytes.
+    """
     length, crc = (int.from_bytes(part, "little") for part in (head[:8], head[8:HEAD_BYTES]))
     return crc_of_length(length) == crc

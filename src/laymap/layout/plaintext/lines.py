@@ -29,7 +29,11 @@ _newline_totals: "weakref.WeakKeyDictionary[Source, dict[int, int]]" = weakref.W
 
 
 def text_start(source: Source) -> int:
-    """The offset of the first character; text in another encoding is refused by name."""
+    """The offset of the first character; text in another encoding is refused by name.
+
+    Args:
+        source: A text file, which may start with a byte order mark.
+    """
     head = source.read(0, _FIRST_BLOCK_BYTES)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise FormatError("the text is UTF-16", path=source.path, hint="save it as UTF-8")

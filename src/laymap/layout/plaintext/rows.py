@@ -79,7 +79,11 @@ class Rows:
         return sum(_mapped(lambda _, block: self._count(block), blocks, is_large))
 
     def offset_of(self, row: int) -> int:
-        """Where the line of row number `row` starts; past the last row, where the section ends."""
+        """Where the line of row number `row` starts; past the last row, where the section ends.
+
+        Args:
+            row: Counted from 0.
+        """
         for start, block in text_blocks(self.source, self.start, self.stop):
             if (count := self._count(block)) <= row:
                 row -= count
