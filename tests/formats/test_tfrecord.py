@@ -203,6 +203,10 @@ features = lists | st.lists(lists, max_size=3).map(b"".join)
 example_bytes = st.lists(st.builds(entry, names, features), max_size=4).map(lambda e: field(1, *e))
 
 
+def parse_one(payload, wanted):
+    return examples.parse_examples([payload], wanted)[0]
+
+
 def outcome(parse, payload):
     try:
         return comparable(parse(np.frombuffer(payload, np.uint8), None))
@@ -215,7 +219,23 @@ def test_the_fast_path_reads_and_fails_like_the_general_one(payload, place):
     place %= len(payload)
     for byte in (payload[place], 0, 1, 0x0A, 0x12, 0x80, payload[place] ^ 1):
         changed = payload[:place] + bytes([byte]) + payload[place + 1 :]
-        assert outcome(examples.parse_example, changed) == outcome(examples._parse_any, changed)
+        assert outcome(parse_one, changed) == outcome(examples._parse_any, changed)
+
+
+@given(st.lists(example_bytes, max_size=30))
+def test_a_batch_decodes_like_its_records_one_by_one(stored):
+    payloads = [np.frombuffer(payload, np.uint8) for payload in stored]
+    wanted = [examples._parse_any(payload, None) for payload in payloads]
+    assert comparable(examples.parse_examples(payloads, None)) == comparable(wanted)
+
+
+def test_a_cut_integer_does_not_run_into_the_next_record(written):
+    runs = [varint(70_000) * 20] * 20
+    runs[7] += b"\x80"
+    path = written(frames(*(field(1, entry("ids", field(3, field(1, run)))) for run in runs)))
+    records = tfrecord.open_examples(path)
+    pytest.raises(laymap.FormatError, records.batch, range(20)).match("record 7.*varint")
+    assert [item["ids"].tolist() for item in records.batch(range(7))] == [[70_000] * 20] * 7
 
 
 def from_protobuf(feature):
@@ -230,7 +250,7 @@ def from_protobuf(feature):
 def test_any_encoding_decodes_as_protobuf_does(payload):
     theirs = peer("tfrecord.example_pb2").Example.FromString(payload).features.feature
     wanted = comparable({name: from_protobuf(feature) for name, feature in theirs.items()})
-    assert outcome(examples.parse_example, payload) == wanted
+    assert outcome(parse_one, payload) == wanted
 
 
 @pytest.mark.peers

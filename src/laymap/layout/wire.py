@@ -4,6 +4,7 @@ A field that comes several times has several spans. By protobuf's rules the last
 scalar, those of a message merge, and those of a repeated number join, whether packed or not.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
@@ -24,6 +25,7 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _MAX_VARINT_BYTES = 10
 _VECTOR_MIN_BYTES = 80
 """Below this a loop beats numpy's fixed costs."""
+_VECTOR_MIN_RUNS = 4
 _BLOCK_BYTES = 1 << 16
 _BAD_RUN = "a list of integers holds a cut or overlong varint"
 _GROUPS = np.array([int("0" + "7f" * min(size, 8), 16) for size in range(11)], np.int64)
@@ -138,6 +140,21 @@ def varints(packed: bytes) -> NDArray[np.int64]:
         blocks.append(_decode_block(packed[start:stop]))
         start = stop
     return np.concatenate(blocks)
+
+
+def varint_runs(runs: Sequence[bytes]) -> list[NDArray[np.int64]]:
+    """`varints` of each of some runs, none empty, with numpy's fixed costs paid once."""
+    packed = b"".join(runs)
+    if len(runs) < _VECTOR_MIN_RUNS or len(packed) < _VECTOR_MIN_BYTES:
+        return list(map(varints, runs))
+    stops = np.fromiter(map(len, runs), np.int64, len(runs)).cumsum()
+    is_last = np.frombuffer(packed, np.int8) >= 0
+    if not is_last[stops - 1].all():
+        raise FormatError(_BAD_RUN)
+    ends = np.add.reduceat(is_last, np.append(0, stops[:-1]), dtype=np.int64).cumsum().tolist()
+    values = varints(packed)
+    # Copies, so that keeping one run's values does not keep those of all.
+    return [values[start:stop].copy() for start, stop in itertools.pairwise([0, *ends])]
 
 
 def varint_list(packed: bytes) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from laymap.errors import FormatError
-from laymap.formats.tfrecord.example import Example, parse_example
+from laymap.formats.tfrecord.example import Example, parse_examples
 from laymap.formats.tfrecord.frame import CRC_BYTES, HEAD_BYTES, Frame, starts_with_frame, unmasked
 from laymap.records import Container, Entries, Shard, frame_runs
 from laymap.storage import Bytes, Source
@@ -58,9 +58,7 @@ class Payloads(TFRecord[Bytes]):
         return self.verify
 
     def decode(self, payload: Bytes, crc: int) -> Bytes:  # type: ignore[override]
-        if google_crc32c.value(payload) != crc:
-            raise _mismatch(payload, crc)
-        return payload
+        return _verified(payload, crc)
 
     def decode_batch(self, payloads: list[Any], *columns: list[int]) -> list[Bytes]:
         if list(map(google_crc32c.value, payloads)) == columns[0]:
@@ -75,17 +73,22 @@ class Examples(TFRecord[Example]):
     features: frozenset[str] | None
 
     def decode(self, payload: Bytes, crc: int) -> Example:  # type: ignore[override]
-        if self.verify and google_crc32c.value(payload) != crc:
-            raise _mismatch(payload, crc)
-        return parse_example(payload, self.features)
+        checked = _verified(payload, crc) if self.verify else payload
+        return parse_examples([checked], self.features)[0]
+
+    def decode_batch(self, payloads: list[Any], *columns: list[int]) -> list[Example]:
+        checked = map(_verified, payloads, *columns) if self.verify else payloads
+        return parse_examples(checked, self.features)
 
 
-def _mismatch(payload: Bytes, crc: int) -> FormatError:
+def _verified(payload: Bytes, crc: int) -> Bytes:
+    if (found := google_crc32c.value(payload)) == crc:
+        return payload
     edited = "if you edit records in memory, open the set with verify=False"
-    return FormatError(
+    raise FormatError(
         "the payload does not match its checksum",
         expected=f"CRC-32C {crc:#010x}",
-        found=f"{google_crc32c.value(payload):#010x}",
+        found=f"{found:#010x}",
         hint=edited if payload.flags.writeable else None,
     )
 

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +16,8 @@ from laymap.storage import Bytes
 Feature: TypeAlias = NDArray[np.int64] | NDArray[np.float32] | list[Bytes]
 Example: TypeAlias = dict[str, Any]
 """Each name's `Feature`, or for a SequenceExample's feature list a list of them."""
+_Pending: TypeAlias = tuple[Example, str, bytes]
+"""A feature whose integers are still packed; those of a batch are decoded together."""
 
 _FEATURES, _FEATURE_LISTS = wire.tag(1), wire.tag(2)
 _NAME, _VALUE = wire.tag(1), wire.tag(2)
@@ -35,22 +37,34 @@ _match_head = re.compile(
 """What may be all of a map entry before its values: the tags and lengths, around the name."""
 
 
-def parse_example(payload: Bytes, wanted: frozenset[str] | None) -> Example:
-    """Decode the features of a record that are `wanted`, or all.
+def parse_examples(payloads: Iterable[Bytes], wanted: frozenset[str] | None) -> list[Example]:
+    """Decode the features of some records that are `wanted`, or all.
 
     Raises:
-        FormatError: The record is neither an Example nor a SequenceExample.
+        FormatError: A record is neither an Example nor a SequenceExample.
     """
-    example = _parse_usual(payload, wanted)
-    return _parse_any(payload, wanted) if example is None else example
+    examples = []
+    pending: list[_Pending] = []
+    for payload in payloads:
+        example = _parse_usual(payload, wanted, pending)
+        examples.append(_parse_any(payload, wanted) if example is None else example)
+    if pending:
+        decoded = wire.varint_runs([packed for _, _, packed in pending])
+        for (example, name, packed), values in zip(pending, decoded, strict=True):
+            if example[name] is packed:  # Otherwise a later entry had the same name.
+                example[name] = values
+    return examples
 
 
-def _parse_usual(payload: Bytes, wanted: frozenset[str] | None) -> Example | None:
+def _parse_usual(
+    payload: Bytes, wanted: frozenset[str] | None, pending: list[_Pending]
+) -> Example | None:
     """An Example as writers lay it out, with one run of values in each feature; or else None.
 
     The same heads recur in record after record, so each is parsed once and then looked up.
     """
-    buffer, example = payload.data, {}
+    buffer = payload.data
+    example: Example = {}
     stop = len(buffer)
     try:
         length, at = wire.varint(buffer, 1)
@@ -66,7 +80,7 @@ def _parse_usual(payload: Bytes, wanted: frozenset[str] | None) -> Example | Non
         if (end := at + entry_size) > stop:
             return None
         if wanted is None or name in wanted:
-            value: Feature
+            value: Feature | bytes
             if size is None:
                 entry = wire.message(buffer, [(wire.varint(buffer, at + 1)[1], end)])
                 value = _feature(payload, entry[_VALUE])
@@ -77,7 +91,8 @@ def _parse_usual(payload: Bytes, wanted: frozenset[str] | None) -> Example | Non
             elif size <= _MAX_LABEL_BYTES:
                 value = _label(buffer[end - size : end].tobytes()).copy()
             else:
-                value = wire.varints(buffer[end - size : end].tobytes())
+                value = buffer[end - size : end].tobytes()
+                pending.append((example, name, value))
             example[name] = value
         at = end
     return example
