@@ -177,7 +177,7 @@ class TestMetadata:
             key=b"}" + tensor() + b"Ns",
             storage=storage(),
         )
-        names = ["argument.0", "item.0", "state.0", "slots.w", "key.0.key", "storage"]
+        names = ["argument.0", "item.0", "state.0", "slots.w", "key.#0.key", "storage"]
         assert list(opened(saved)) == names
 
 
@@ -239,3 +239,18 @@ def test_other_files_are_named_as_what_they_are(tmp_path):
     pytest.raises(laymap.FormatError, pytorch.open, tmp_path / "a.pt").match("plain Python pickle")
     np.savez(tmp_path / "a.npz", a=1)
     pytest.raises(laymap.FormatError, pytorch.open, tmp_path / "a.npz").match("not what torch.save")
+
+
+def test_keys_that_are_numpy_values_name_their_items(opened):
+    keys = [np.int64(5), np.str_("größe"), (np.int32(1), "a"), b"raw", Point(1, 2)]
+    saved = {"items": dict(zip(keys, "abcde", strict=True)), "queue": collections.deque("xy", 9)}
+    metadata = opened(plain(saved)).metadata
+    names = ["5", "größe", "(1, 'a')", "b'raw'", "#4"]
+    assert [metadata["items"][name] for name in names] == list("abcde")
+    assert metadata["queue"] == ["x", "y"]
+
+
+@pytest.mark.parametrize("name", ["__0_0.distcp", "model.pt2"])
+def test_files_that_only_hold_checkpoints_are_named(tmp_path, name):
+    path = write_zip(tmp_path / name, dict_of(weight=tensor()))
+    pytest.raises(laymap.FormatError, laymap.open, path).match("torch.*which laymap does not read")

@@ -100,7 +100,7 @@ def _of_folder(folder: str) -> Format:
 def _of_file(path: str, file: Source) -> Format:
     probe = Probe(path, file)
     refuse_placeholder(path, probe.head)
-    found = _ranked(probe, magic_only=True)
+    found = foreign.by_own_suffix(probe) or _ranked(probe, magic_only=True)
     if found is None and compression_of(probe.head):
         found = _ranked(probe.unpacked())
         if not (isinstance(found, Format) and found.decompresses):

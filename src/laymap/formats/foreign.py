@@ -44,6 +44,14 @@ _BY_MAGIC = {
     rb"7z\xbc\xaf\x27\x1c": Foreign("a 7-Zip archive", "unpack it with `7z x`"),
     rb"Rar!\x1a\x07": Foreign("a RAR archive", "unpack it with `unrar x`"),
 }
+_BY_OWN_SUFFIX = {
+    ".distcp": Foreign(
+        "a part of a distributed torch checkpoint",
+        "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER OUT` joins it",
+    ),
+    ".pt2": Foreign("an exported torch program", _use("torch.export.load")),
+}
+"""These hold checkpoints, and so have their magic."""
 _INDEX = Foreign("an index or a list", "open the data file beside it, such as the .rec file")
 _BY_SUFFIX = {
     **dict.fromkeys((".idx", ".lst"), _INDEX),
@@ -58,6 +66,11 @@ _BY_SUFFIX = {
 def by_magic(probe: Probe) -> Foreign | None:
     """What a file's content proves it to be."""
     return next((foreign for magic, foreign in _BY_MAGIC.items() if probe.starts(magic)), None)
+
+
+def by_own_suffix(probe: Probe) -> Foreign | None:
+    """What a file's name says it is, even if it starts as one of our formats does."""
+    return next((kind for suffix, kind in _BY_OWN_SUFFIX.items() if probe.named(suffix)), None)
 
 
 def by_suffix(probe: Probe) -> Foreign | None:

@@ -35,6 +35,8 @@ _WRAPPER = re.compile(
 _SUBCLASS = re.compile(r"torch\._?tensor\._rebuild_from_type(_v2)?")
 _OTHER_TENSOR = re.compile(r"torch\..*\.(_rebuild_(?!meta_tensor)\w+|_load_from_bytes)")
 _NUMPY = re.compile(r"numpy\._?core\.\w+\.(scalar|_reconstruct|_frombuffer)")
+_SCALAR = re.compile(r"numpy\._?core\.\w+\.scalar|_codecs\.encode")
+"""What makes a numpy number or string, or bytes."""
 
 
 def split(root: Any, size: int, prefix: Sequence[str] = ()) -> tuple[list[tuple[str, Tensor]], Any]:
@@ -136,6 +138,8 @@ class _Walk:
         if arguments and _WRAPPER.fullmatch(name):
             state = arguments[3:4] if name.endswith("_with_state") else ()
             return self.with_attributes(self.visit(arguments[0]), *state)
+        if name == "collections.deque" and node.items:
+            return self.sequence(node.items)
         if name == "torch._utils._rebuild_sparse_tensor":
             return self.children(_sparse_parts(arguments))
         match arguments:
@@ -187,7 +191,7 @@ class _Walk:
                 yield from self.pairs(part)
 
     def pairs(self, node: Node) -> Iterator[tuple[str, Any]]:
-        """A dict's items with keys as text. A key that is an object goes by its position."""
+        """A dict's items with keys as text. An object goes by `#` and its position."""
         flat = node.pairs
         if node.name == "collections.OrderedDict" and node.arguments:  # From Python 2.
             listed = node.arguments[0]
@@ -198,15 +202,13 @@ class _Walk:
         for index, (key, value) in enumerate(zip(flat[::2], flat[1::2], strict=True)):
             if type(key) is str:
                 yield key, value
-            elif type(key) in _SCALARS or (
-                _length(key) in range(9) and _SCALARS.issuperset(map(type, key))
-            ):
+            elif _is_scalar(key) or (_length(key) in range(9) and all(map(_is_scalar, key))):
                 yield str(self.visit(key)), value
             else:
-                yield from ((f"{index}.key", key), (str(index), value))
+                yield from ((f"#{index}.key", key), (f"#{index}", value))
 
     def numpy_value(self, node: Node) -> Any:
-        """A numpy number or array of numbers, whose bytes lie inside the pickle; else None."""
+        """A numpy number, string or array of numbers, which lies inside the pickle; else None."""
         match node.arguments, node.state:
             case (Node() as dtype, data), None:
                 shape, order = (), "C"
@@ -218,14 +220,22 @@ class _Walk:
                 return None
         match dtype.arguments, dtype.state:
             case (str(code), *_), (_, "<" | ">" | "|" as byte_order, *_):
-                if re.fullmatch(r"[biufc]\d\d?", code) and len(shape) <= 32:
+                is_text = code.startswith("U") and not shape
+                if is_text or (re.fullmatch(r"[biufc]\d\d?", code) and len(shape) <= 32):
                     if type(content := self.visit(data)) is not bytes:
                         return None
+                    if is_text:
+                        encoding = "utf-32-be" if byte_order == ">" else "utf-32-le"
+                        return content.decode(encoding, "replace").rstrip("\0")
                     with contextlib.suppress(TypeError, ValueError, OverflowError):
                         array = np.frombuffer(content, byte_order + code)
                         array = array.reshape(shape, order="F" if order == "F" else "C")
                         return array if shape else array.item()
         return None
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in _SCALARS or (type(value) is Node and bool(_SCALAR.fullmatch(value.name)))
 
 
 def _is_dict(value: Any) -> bool:
