@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from importlib.metadata import version
 
 import ml_dtypes
@@ -12,6 +13,7 @@ import pytest
 
 from laymap.formats import safetensors
 from tests.conformance.catalogue import SAMPLES
+from tests.conformance.samples.pytorch import dict_of, plain, tensor, write_zip
 from tests.formats.recordio.files import write
 from tests.support import peer
 
@@ -124,3 +126,82 @@ def test_get_an_empty_array_of_very_many_rows(tmp_path, command):
     safetensors.save(tmp_path / "a.safetensors", {"a": np.empty((1 << 48, 0), np.float32)})
     assert command("get", tmp_path / "a.safetensors", "a", "--json")[:2] == (0, "[]\n")
     assert command("get", tmp_path / "a.safetensors", "a")[0] == 0
+
+
+def differences_of(command, *paths):
+    rows = json.loads(command("diff", *paths, "--json")[1])["differences"]
+    return [(row["name"], row["changed"], row["largest"]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "changed", "largest"),
+    [
+        (np.int64([2**60, 5]), np.int64([2**60 + 1, 5]), 1, 1),
+        (np.int8([-128, 3]), np.uint8([255, 1]), 2, 383),
+        (np.float32([1, np.nan]), np.float32([np.nan, np.nan]), 1, "Infinity"),
+        (np.frombuffer(b"abcd", "V2"), np.frombuffer(b"abce", "V2"), 1, None),
+        (np.zeros(2, [("a", "f4")]), np.zeros(2, [("b", "f4")]), 2, None),
+        (np.array(["cat", "dog"]), np.array(["cat", "dogs"]), 1, None),
+    ],
+)
+def test_diff_takes_every_type(tmp_path, command, first, second, changed, largest):
+    np.save(tmp_path / "a.npy", first)
+    np.save(tmp_path / "b.npy", second)
+    assert differences_of(command, *sorted(tmp_path.glob("*.npy"))) == [("", changed, largest)]
+
+
+def test_numpy_arrays_in_a_checkpoint_are_compared_converted_and_found(tmp_path, command):
+    for name, mean in (("a.pt", [0, 1]), ("b.pt", [0, np.inf])):
+        settings = plain({"lr": 0.1, "mean": np.float32(mean), "tag": b"x"})
+        write_zip(tmp_path / name, dict_of(weight=tensor(), cfg=settings))
+    first, second = tmp_path / "a.pt", tmp_path / "b.pt"
+    assert differences_of(command, first, second) == [("cfg.mean", 1, "Infinity")]
+    assert json.loads(command("get", second, "cfg.mean", "--json")[1]) == [0, "Infinity"]
+    assert command("convert", first, tmp_path / "a.safetensors")[0] == 0
+    kept = safetensors.open(tmp_path / "a.safetensors").metadata["cfg"]
+    assert json.loads(kept) == {"lr": 0.1, "mean": [0, 1], "tag": "x"}
+    assert command("diff", first, tmp_path / "a.safetensors")[0] == 0
+    for name in ("out.bin", "out.ckpt"):
+        assert command("convert", first, tmp_path / name)[0] == 2
+
+
+def test_get_writes_only_npy_under_that_suffix(model, tmp_path, command):
+    assert command("get", model, "steps[0]", tmp_path / "one.npy")[0] == 0
+    assert np.load(tmp_path / "one.npy") == 2**60
+    assert command("get", model, "note", tmp_path / "note.npy")[0] == 2
+    assert "out of bounds" in command("get", model, "steps[9]")[2]
+
+
+def test_several_models_are_checked_and_prefetched_each(model, tmp_path, command):
+    np.save(other := tmp_path / "b.npy", np.array([(np.nan, 1)], [("x", "f4"), ("n", "i4")]))
+    code, out, _ = command("check", model, other)
+    assert code == 1 and out.count("\n") == 1 and "b.npy" in out and "NaN" in out
+    fetched = json.loads(command("prefetch", model, other, "--json")[1])["bytes"]
+    assert fetched == model.stat().st_size + other.stat().st_size
+
+
+@pytest.mark.peers
+def test_quantised_and_packed_tensors_of_torch(tmp_path, command):
+    torch, upstream = peer("torch"), peer("safetensors.torch")
+    packed = torch.arange(8, dtype=torch.uint8).reshape(2, 4).view(torch.float4_e2m1fn_x2)
+    for name, scale in (("a.pt", 0.5), ("b.pt", 1)):
+        with warnings.catch_warnings(action="ignore"):  # Torch deprecates quantised tensors.
+            one = torch.quantize_per_tensor(torch.tensor(2.0 * scale), scale, 3, torch.quint8)
+            rows = torch.quantize_per_tensor(torch.arange(300.0).view(100, 3), 2, 0, torch.quint8)
+            torch.save({"one": one, "rows": rows, "packed": packed}, tmp_path / name)
+    assert differences_of(command, tmp_path / "a.pt", tmp_path / "b.pt") == [("one", 1, 1)]
+    shown = np.array2string(rows.dequantize().numpy(), threshold=0)
+    assert command("get", tmp_path / "a.pt", "rows")[1] == f"float32 (100, 3)\n{shown}\n"
+    assert command("convert", tmp_path / "a.pt", converted := tmp_path / "a.safetensors")[0] == 0
+    assert upstream.load_file(converted)["packed"].view(torch.uint8).equal(packed.view(torch.uint8))
+    assert differences_of(command, tmp_path / "a.pt", converted) == [("one", 0, 0), ("rows", 0, 0)]
+
+
+@pytest.mark.peers
+def test_4_bit_floats_that_end_inside_a_byte_convert_decoded(tmp_path, command):
+    onnx, values = peer("onnx"), np.full((3, 5), 1.5, ml_dtypes.float4_e2m1fn)
+    graph = onnx.helper.make_graph([], "g", [], [], [onnx.numpy_helper.from_array(values, "w")])
+    onnx.save(onnx.helper.make_model(graph), tmp_path / "a.onnx")
+    assert command("convert", tmp_path / "a.onnx", tmp_path / "a.safetensors")[0] == 0
+    loaded = peer("safetensors.numpy").load_file(tmp_path / "a.safetensors")
+    assert loaded["w"].tolist() == values.tolist()

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from laymap.arrays.entries import Entry, label
+from laymap.arrays.metadata import abridged
 from laymap.arrays.rows import RowSet, RowStore
 from laymap.arrays.values import Dequantized, count_not_finite
 from laymap.errors import FormatError, LimitError
@@ -18,8 +18,6 @@ from laymap.layout import LazyArray, Opened
 from laymap.storage.lazy import cached_property
 from laymap.storage.prefetch import prefetch_if_cold
 from laymap.storage.progress import report
-
-_MAX_SHOWN_CHARACTERS = 200
 
 
 class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
@@ -142,7 +140,7 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
             "types": dict(Counter(entry.code for entry in entries)),
             "views": len(views),
             "unaligned_views": sum(entry.offset % entry.dtype.alignment > 0 for entry in views),
-            "metadata": {key: _shown(value) for key, value in self.metadata.items()},
+            "metadata": {key: abridged(value) for key, value in self.metadata.items()},
         }
 
     def problems(self) -> Iterator[FormatError]:
@@ -152,8 +150,10 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
         for name, entry in self._walk("Checking"):
             try:
                 count = count_not_finite(self.read(name))
-            except (FormatError, LimitError) as error:
-                yield error if isinstance(error, FormatError) else FormatError(str(error))
+            except FormatError as error:
+                yield error
+            except LimitError as error:
+                yield FormatError(str(error), path=entry.file.path, field=label(name))
             else:
                 if count:
                     problem = f"{count:,} of {math.prod(entry.shape):,} values are NaN or infinite"
@@ -161,21 +161,6 @@ class ArrayMap(Opened, Mapping[str, NDArray[Any]]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self):,} tensors from {self._reopen.args[0]!r}>"
-
-
-def _shown(value: Any, depth: int = 0) -> Any:
-    """A metadata value as JSON of a bounded size."""
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, np.generic):
-        return _shown(value.item())
-    if isinstance(value, Mapping) and depth < 4 and len(value) <= 64:
-        return {str(key): _shown(item, depth + 1) for key, item in value.items()}
-    if isinstance(value, list | tuple) and depth < 4 and len(value) <= 16:
-        return [_shown(item, depth + 1) for item in value]
-    if hasattr(value, "__len__") and not isinstance(value, bytes) and getattr(value, "ndim", True):
-        return f"{len(value):,} items"
-    return repr(value)[:_MAX_SHOWN_CHARACTERS]
 
 
 def _reopen_rows(_: str, reopen: Callable[[], ArrayMap], name: str) -> RowSet:

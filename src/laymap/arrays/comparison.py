@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from laymap.arrays.arraymap import ArrayMap
+from laymap.arrays.metadata import nested_arrays
+from laymap.arrays.values import holds_numbers
 from laymap.layout import array_blocks, native
 from laymap.storage.prefetch import prefetch_if_cold
 from laymap.storage.progress import report
@@ -25,52 +28,97 @@ class Difference(NamedTuple):
     """The largest absolute difference, of arrays of numbers."""
 
 
+class _Side(NamedTuple):
+    """One model's array."""
+
+    values: Any
+    shape: tuple[int, ...]
+    type: str
+    is_packed: bool = False
+    """Whether `values` are the bytes of a type that cannot be decoded."""
+
+
+def compared_names(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The arrays of either, then those that both have in their metadata."""
+    others = _in_metadata(second)
+    return list(dict.fromkeys([*first, *second, *filter(others.__contains__, _in_metadata(first))]))
+
+
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> Iterator[Difference]:
     """Compare two mappings of arrays in bounded memory. Quantised arrays are compared decoded."""
     for arrays in (first, second):
         if isinstance(arrays, ArrayMap):
             prefetch_if_cold(arrays)
-    names = list(dict.fromkeys([*first, *second]))
+    names = compared_names(first, second)
+    first_extra, second_extra = _in_metadata(first), _in_metadata(second)
     for number, name in enumerate(names):
         report("Comparing", number, len(names), "arrays")
-        if name not in first or name not in second:
-            yield Difference(name, f"only in the {'first' if name in first else 'second'}")
-            continue
-        (one, one_type), (other, other_type) = _values(first, name), _values(second, name)
-        if one.shape != other.shape:
+        one = _side(first if name in first else first_extra, name)
+        other = _side(second if name in second else second_extra, name)
+        if one is None or other is None:
+            yield Difference(name, f"only in the {'second' if one is None else 'first'}")
+        elif one.shape != other.shape:
             yield Difference(name, f"shape {one.shape}, then {other.shape}")
-            continue
-        changed, largest = _compare(one, other)
-        if one_type != other_type:
-            yield Difference(name, f"type {one_type}, then {other_type}", changed, largest)
-        elif changed:
-            yield Difference(name, f"values, of {math.prod(one.shape):,}", changed, largest)
+        elif one.type != other.type:
+            yield Difference(name, f"type {one.type}, then {other.type}", *_compare(one, other))
+        elif (found := _compare(one, other))[0]:
+            yield Difference(name, f"values, of {math.prod(one.shape):,}", *found)
 
 
-def _values(arrays: Mapping[str, Any], name: str) -> tuple[Any, str]:
+def _in_metadata(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(nested_arrays(arrays.metadata)) if isinstance(arrays, ArrayMap) else {}
+
+
+def _side(arrays: Mapping[str, Any], name: str) -> _Side | None:
+    if name not in arrays:
+        return None
     if not isinstance(arrays, ArrayMap):
-        return arrays[name], arrays[name].dtype.name
+        return _Side(array := arrays[name], array.shape, _type_name(array.dtype))
     entry = arrays.entries[name]
-    values = arrays.dequantized(name) if entry.dequantize and entry.shape else arrays.read(name)
-    return values, entry.code if entry.packing else entry.dtype.name
+    kind = entry.code if entry.packing else _type_name(entry.dtype)
+    if entry.dequantize:
+        decoded = arrays.dequantized(name)
+        return _Side(decoded if entry.shape else decoded[:].reshape(()), entry.shape, kind)
+    if entry.packing:
+        return _Side(arrays.read(name).reshape(-1), entry.shape, kind, is_packed=True)
+    return _Side(arrays.read(name), entry.shape, kind)
 
 
-def _compare(one: Any, other: Any) -> tuple[int, float | None]:
-    are_numbers = all(a.dtype.kind in "biufcV" and not a.dtype.names for a in (one, other))
+def _type_name(dtype: np.dtype[Any]) -> str:
+    return str(dtype.newbyteorder("=")) if dtype.names else dtype.name
+
+
+def _compare(one: _Side, other: _Side) -> tuple[int | None, float | None]:
+    """How many values differ, and the largest difference."""
+    is_packed = one.is_packed or other.is_packed
+    if is_packed and (one.type != other.type or one.is_packed != other.is_packed):
+        return None, None
+    are_numbers = not is_packed and all(holds_numbers(side.values.dtype) for side in (one, other))
     changed, largest = 0, 0.0
-    blocks = (array_blocks(array, _WIDEST_ITEM_BYTES) for array in (one, other))
+    blocks = (array_blocks(side.values, _WIDEST_ITEM_BYTES) for side in (one, other))
     for a, b in zip(*blocks, strict=True):
         a, b = native(a).reshape(-1), native(b).reshape(-1)
         if a.dtype == b.dtype and not a.dtype.hasobject and a.tobytes() == b.tobytes():
             continue
-        if not are_numbers:
-            changed += int(np.count_nonzero(a != b)) if a.dtype.kind == b.dtype.kind else a.size
-            continue
-        wide = np.complex128 if "c" in a.dtype.kind + b.dtype.kind else np.float64
-        with np.errstate(all="ignore"):
-            x, y = a.astype(wide), b.astype(wide)
-            are_exact = a.dtype.kind in "iu" and b.dtype.kind in "iu"  # float64 would round them.
-            differ = a != b if are_exact else (x != y) & ~(np.isnan(x) & np.isnan(y))
-            gaps = np.nan_to_num(np.abs(x[differ] - y[differ]), nan=np.inf, posinf=np.inf)
-        changed, largest = changed + len(gaps), max(largest, float(gaps.max(initial=0)))
+        if are_numbers:
+            gaps = _gaps(a, b)
+            changed, largest = changed + len(gaps), max(largest, float(gaps.max(initial=0)))
+        elif a.dtype == b.dtype or a.dtype.kind == b.dtype.kind != "V":
+            changed += int(np.count_nonzero(a != b))
+        else:
+            changed += a.size
     return changed, largest if are_numbers else None
+
+
+def _gaps(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+    """The size of each difference between two vectors of numbers."""
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu":  # float64 would round them.
+        wrapped = a.astype(np.uint64) - b.astype(np.uint64)
+        return np.where(a > b, wrapped, -wrapped).compress(a != b)
+    wide = np.complex128 if "c" in a.dtype.kind + b.dtype.kind else np.float64
+    with np.errstate(all="ignore"):
+        x, y = a.astype(wide), b.astype(wide)
+        differ = (x != y) & ~(np.isnan(x) & np.isnan(y))
+        gaps: NDArray[Any] = np.abs(x[differ] - y[differ])
+    gaps[np.isnan(gaps)] = np.inf
+    return gaps

@@ -19,9 +19,8 @@ class Dequantized(LazyArray):
     dtype = np.dtype(np.float32)
 
     def __init__(self, entry: Entry, read: Callable[[], NDArray[Any]]) -> None:
-        if entry.dequantize is None and (
-            entry.packing or entry.dtype.kind not in "biufV" or entry.dtype.names
-        ):
+        is_real = holds_numbers(entry.dtype) and entry.dtype.kind != "c" and not entry.packing
+        if entry.dequantize is None and not is_real:
             problem = f"laymap cannot decode {entry.code} into floats"
             raise FormatError(problem, path=entry.file.path, field=label(entry.name))
         self.shape = entry.shape or (1,)
@@ -36,8 +35,15 @@ class Dequantized(LazyArray):
         return self._dequantize(self._stored, ids)
 
 
+def holds_numbers(dtype: np.dtype[Any]) -> bool:
+    """Whether a type is numeric. numpy gives ml_dtypes' types the kind of raw bytes."""
+    return dtype.kind in "biufc" or dtype.type.__module__ == "ml_dtypes"
+
+
 def count_not_finite(array: NDArray[Any]) -> int:
     """How many values are NaN or infinite. One that its strides repeat counts once."""
+    if array.dtype.names:
+        return sum(count_not_finite(array[name]) for name in array.dtype.names)
     if "float" not in array.dtype.name and array.dtype.kind != "c":
         return 0
     distinct = np.asarray(array)[tuple(slice(None if step else 1) for step in array.strides)]

@@ -1,5 +1,7 @@
 """`laymap check`"""
 
+from functools import partial
+
 import typer
 
 from laymap.cli.display import print_json, progress
@@ -10,6 +12,7 @@ from laymap.cli.options import (
     LayoutName,
     OpenerOptions,
     PathsArgument,
+    inputs_of,
     target_of,
 )
 from laymap.errors import printable
@@ -25,11 +28,12 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Verify a file in depth. Lists every problem, and exits with 1 if there is any."""
-    path = paths[0] if len(paths) == 1 else paths
+    problems = []
     with progress("Checking"):
-        problems = problems_of(lambda: target_of(path, options, format, layout, as_records))
+        for path in inputs_of(paths, format, layout):
+            problems += problems_of(partial(target_of, path, options, format, layout, as_records))
     if as_json:
-        print_json({"path": path, "problems": problems})
+        print_json({"path": paths[0] if len(paths) == 1 else paths, "problems": problems})
     else:
         print("\n".join(problems) or f"{printable(' '.join(paths))}: no problems found")
     raise typer.Exit(1 if problems else 0)

@@ -24,7 +24,8 @@ from laymap.storage.prefetch import prefetch_if_cold
 _WRITERS_OF_SUFFIX = {
     ".ini": ("nntrainer",),
     **dict.fromkeys((".tns", ".mtx", ".ttx"), ("tensor",)),
-    **dict.fromkeys((".rec", ".npy", ".npz", ".pt", ".pth", ".onnx", ".gguf", ".h5", ".json"), ()),
+    **dict.fromkeys((".pt", ".pth", ".ckpt", ".npy", ".npz", ".onnx", ".gguf", ".h5", ".json"), ()),
+    **dict.fromkeys((".rec", ".tar", ".zip", ".tfrecord", ".jsonl", ".ark", ".pkl"), ()),
     ".txt": ("sphinx-mdef", "tensor"),
 }
 """A name that promises one format never gets another."""
@@ -58,6 +59,8 @@ def convert(
         raise refusal
     with progress("Converting"), found.open() as opened:
         form = (to or suffix[1:]).lower()
+        if isinstance(opened, ArrayMap) and form == "bin":  # It would pass for torch's file.
+            raise refusal
         if isinstance(opened, ArrayMap) and form != "ini":
             write = functools.partial(_to_safetensors, opened)
         elif hasattr(opened, "named_arrays") and form == "safetensors":

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from laymap.arrays import ArrayMap
-from laymap.arrays.comparison import differences
+from laymap.arrays.comparison import compared_names, differences
 from laymap.cli.display import print_json, print_table, progress
 from laymap.cli.options import AsJson, target_of
 
@@ -20,7 +20,7 @@ def diff(
     with progress("Comparing"):
         one, other = _arrays_of(first), _arrays_of(second)
         found = [difference._asdict() for difference in differences(one, other)]
-    count = len({*one, *other})
+    count = len(compared_names(one, other))
     if as_json:
         print_json({"arrays": count, "differences": found})
     elif found:

@@ -20,8 +20,13 @@ _MIN_CELL_WIDTH = 10
 
 
 def print_json(value: object) -> None:
-    """Print strict JSON: NaN and the infinities, which it lacks, become null."""
-    print(json.dumps(_finite(value), indent=2, default=str))
+    """Print `json_text`."""
+    print(json_text(value))
+
+
+def json_text(value: object) -> str:
+    """Strict JSON. The numbers that it lacks become "NaN", "Infinity" and "-Infinity"."""
+    return json.dumps(_finite(value), indent=2, default=str)
 
 
 def _finite(value: object) -> object:
@@ -29,7 +34,7 @@ def _finite(value: object) -> object:
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def size_text(size: float) -> str:
@@ -53,10 +58,14 @@ def cell_text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.6g}"
     if isinstance(value, Mapping):
-        return "; ".join(f"{cell_text(key)} {cell_text(item)}" for key, item in value.items())
+        return "; ".join(f"{cell_text(key)} {_inner_text(item)}" for key, item in value.items())
     if isinstance(value, list | tuple):
         return f"({', '.join(printable(str(item)) for item in value)})" if value else ""
     return "" if value is None else printable(str(value))
+
+
+def _inner_text(value: object) -> str:
+    return f"{{{cell_text(value)}}}" if isinstance(value, Mapping) else cell_text(value)
 
 
 def terminal_width() -> int:

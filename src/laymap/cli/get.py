@@ -2,18 +2,19 @@
 
 import codecs
 import inspect
-import json
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
+from numpy.typing import NDArray
 
 from laymap.arrays import ArrayMap
-from laymap.cli.display import print_json, progress, terminal_width
+from laymap.arrays.metadata import plain
+from laymap.cli.display import json_text, print_json, progress, terminal_width
 from laymap.cli.options import (
     AsJson,
     AsRecords,
@@ -25,14 +26,16 @@ from laymap.cli.options import (
     target_of,
 )
 from laymap.errors import printable
-from laymap.layout import LazyArray, decode, native
-from laymap.layout.declaration import declaration_of, is_layout
+from laymap.layout import LazyArray, native
+from laymap.layout.tables import Table
 from laymap.records import RecordSet
 from laymap.storage import Bytes, atomic_write
 
 _STEP = re.compile(r"\.?([A-Za-z]\w*)|\[([^\]]*)\]")
 _SHOWN_BYTES, _DUMPED_BYTES = 1024, 256
 _SHOWN_ELEMENTS = 200
+_OUTER_ROWS = np.array([0, 1, 2, 3, -3, -2, -1])
+"""numpy shows three at each end, and dots for the one between."""
 
 
 def get(
@@ -64,7 +67,7 @@ def get(
     if target is not None:
         _write(target, value, is_bytes)
     elif as_json:
-        print_json(_plain(value))
+        print_json(plain(value))
     elif is_bytes and not sys.stdout.isatty():
         sys.stdout.buffer.write(bytes(value))
     else:
@@ -80,15 +83,24 @@ def _lookup(opened: Any, name: str, is_key: bool) -> Any:
                 return _follow(opened[int(first[0])], name[first.end() :])
             raise typer.BadParameter("name a record by its position, or by its key with --key")
         if isinstance(opened, ArrayMap):
-            stem, bracket, rest = name.partition("[")
-            for known in (opened, opened.metadata):
-                if name in known:
-                    return known[name]
-                if stem in known:
-                    return _follow(known[stem], bracket + rest)
+            return _in_array_map(opened, name)
         return _follow(opened, name)
+    except IndexError as error:
+        raise typer.BadParameter(f"{name!r}: {error}") from None
     except (LookupError, AttributeError, TypeError):
         raise typer.BadParameter(f"it has no {name!r}; `laymap info` says what it has") from None
+
+
+def _in_array_map(arrays: ArrayMap, name: str) -> Any:
+    """Names may hold dots and brackets themselves, so the longest that is known counts."""
+    for cut in reversed([step.start() for step in re.finditer(r"[.[]|\Z", name)]):
+        stem, steps = name[:cut], name[cut:]
+        if stem in arrays:
+            is_quantised = arrays.entries[stem].dequantize is not None
+            return _follow(arrays.dequantized(stem) if is_quantised else arrays[stem], steps)
+        if stem in arrays.metadata:
+            return _follow(arrays.metadata[stem], steps)
+    return _follow(arrays, name)
 
 
 def _follow(value: Any, steps: str) -> Any:
@@ -119,36 +131,21 @@ def _is_payload(value: Any) -> bool:
 
 def _write(target: Path, value: Any, is_bytes: bool) -> None:
     is_array = isinstance(value, np.ndarray | LazyArray) and not value.dtype.hasobject
-    as_npy = is_array and (not is_bytes or target.suffix.lower() == ".npy")
-    if as_npy and target.suffix.lower() != ".npy":
+    as_npy = target.suffix.lower() == ".npy"
+    if is_array and not (as_npy or is_bytes):
         raise typer.BadParameter("an array is written as .npy; give the file that suffix")
+    if as_npy and not (is_array or isinstance(value, np.generic | int | float)):
+        raise typer.BadParameter("it is no array; give the file another suffix than .npy")
     with atomic_write(target) as file:
         if as_npy:
             array = np.asarray(value)
             # .npy has no name for bfloat16 and the 8-bit floats, all of which float32 holds.
             is_foreign = array.dtype.type.__module__ == "ml_dtypes"
-            np.save(file, native(array).astype(np.float32) if is_foreign else array)
-        else:
-            file.write(
-                bytes(value) if is_bytes else json.dumps(_plain(value), default=str).encode()
+            np.save(
+                file, native(array).astype(np.float32) if is_foreign else array, allow_pickle=False
             )
-
-
-def _plain(value: Any) -> Any:
-    if is_layout(type(value)):
-        value = {name: getattr(value, name) for name in declaration_of(type(value)).fields}
-    if isinstance(value, np.ndarray | np.generic | LazyArray):
-        array = native(np.asarray(value))
-        return array.tolist() if array.size else []  # An empty one may have any number of rows.
-    if isinstance(value, Mapping):
-        return {str(name): _plain(item) for name, item in value.items()}
-    if isinstance(value, bytes):
-        return decode(value)
-    return (
-        list(map(_plain, value))
-        if isinstance(value, Sequence) and type(value) is not str
-        else value
-    )
+        else:
+            file.write(bytes(value) if is_bytes else json_text(plain(value)).encode())
 
 
 def _payload_text(payload: Bytes) -> str:
@@ -169,11 +166,21 @@ def _text(value: Any, in_record: bool) -> str:
     if in_record and _is_payload(value):
         return _payload_text(value)
     if isinstance(value, np.ndarray | LazyArray):
-        array = native(np.asarray(value))
-        shown = np.array2string(array, terminal_width(), threshold=_SHOWN_ELEMENTS)
-        return f"{array.dtype.name} {array.shape}\n{shown}"
+        return f"{value.dtype.name} {value.shape}\n{_array_text(value)}"
     if isinstance(value, dict):
         return "\n".join(f"{name}: {_text(item, in_record)}" for name, item in value.items())
     if isinstance(value, tuple) and any(isinstance(item, np.ndarray) for item in value):
         return "\n".join(_text(item, in_record) for item in value)
+    if isinstance(value, Table):
+        shown = ", ".join(map(repr, value[:_SHOWN_ELEMENTS]))
+        return f"{len(value):,} items\n{shown}" + ", ..." * (len(value) > _SHOWN_ELEMENTS)
     return str(value)
+
+
+def _array_text(array: NDArray[Any] | LazyArray) -> str:
+    """A large array's outer values. Of a lazy one, only the outer rows are decoded."""
+    is_cut = array.size > _SHOWN_ELEMENTS
+    if is_cut and isinstance(array, LazyArray) and len(array) > len(_OUTER_ROWS):
+        array = array[_OUTER_ROWS % len(array)]
+    threshold = 0 if is_cut else _SHOWN_ELEMENTS
+    return np.array2string(native(np.asarray(array)), terminal_width(), threshold=threshold)

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from laymap.errors import printable
+from laymap.errors import LaymapError, printable
 
 if TYPE_CHECKING:
     from laymap.formats.registry import Format
@@ -89,6 +90,17 @@ def target_of(
     opener = functools.partial(open_records if as_records else open_file, layout=cls)
     given = {name: _literal(text) for name, _, text in (p.partition("=") for p in pairs or ())}
     return Target(Format(layout, opener), path, given)
+
+
+def inputs_of(paths: list[str], format: str | None, layout: str | None) -> list[str | list[str]]:
+    """What several paths stand for: one record set, or a model each."""
+    from laymap.formats.detection import detect
+
+    is_one_set = len(paths) > 1
+    if is_one_set and layout is None and (os.path.isfile(paths[0]) or os.path.isdir(paths[0])):
+        with contextlib.suppress(LaymapError):  # The command meets it again, and reports it.
+            is_one_set = detect(paths[0], format)[0].joins_files
+    return [paths] if is_one_set else [*paths]
 
 
 def _layout_named(name: str) -> type:

@@ -11,6 +11,7 @@ from laymap.cli.options import (
     LayoutName,
     OpenerOptions,
     PathsArgument,
+    inputs_of,
     target_of,
 )
 from laymap.storage.prefetch import ranges_of, size_of
@@ -30,8 +31,11 @@ def prefetch(
     """
     path = paths[0] if len(paths) == 1 else paths
     fetched, started = 0, time.perf_counter()
-    target = target_of(path, options, format, layout, as_records)
-    with progress("Prefetching") as advance, target.open() as opened:
+    with progress("Prefetching") as advance:
+        opened = [
+            target_of(each, options, format, layout, as_records).open()
+            for each in inputs_of(paths, format, layout)
+        ]
 
         def note(done: int, total: int) -> None:
             nonlocal fetched

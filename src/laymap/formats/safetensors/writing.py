@@ -10,6 +10,7 @@ import numpy as np
 
 from laymap.arrays import ArrayMap, Entry
 from laymap.arrays.entries import CODES
+from laymap.arrays.metadata import nested_arrays, plain
 from laymap.errors import FormatError, error_context
 from laymap.formats.safetensors.header import (
     METADATA,
@@ -25,6 +26,9 @@ from laymap.layout import Streamed, Writer, array_blocks, write
 from laymap.storage import StrPath, atomic_write
 from laymap.storage.prefetch import prefetch_if_cold
 from laymap.storage.progress import report
+
+_MAX_METADATA_VALUES = 4_000_000
+"""As text, so many numbers still fit a header."""
 
 
 def save(
@@ -82,7 +86,11 @@ def reserve(
 
 
 def _stays_packed(entry: Entry) -> bool:
-    return entry.packing is not None and entry.packing == PACKINGS.get(entry.code)
+    """Whether safetensors packs this type in the same way; it needs whole bytes."""
+    own = PACKINGS.get(entry.code)
+    if own is None or entry.packing is None:
+        return False
+    return entry.packing._replace(by_row=False) == own and not math.prod(entry.shape) % own.elements
 
 
 def _streamed(arrays: ArrayMap, entry: Entry) -> Streamed:
@@ -102,14 +110,16 @@ def _streamed(arrays: ArrayMap, entry: Entry) -> Streamed:
 
 
 def _as_strings(metadata: Mapping[str, Any]) -> dict[str, str]:
-    """Values that JSON cannot hold, such as a lazy vocabulary, are left out."""
-    strings = {}
-    for key, value in metadata.items():
-        try:
-            strings[str(key)] = value if isinstance(value, str) else json.dumps(value)
-        except (TypeError, ValueError, RecursionError):
-            continue
-    return strings
+    count = sum(array.size for _, array in nested_arrays(metadata))
+    if count > _MAX_METADATA_VALUES:
+        raise FormatError(
+            f"the arrays in its metadata have {count:,} values, too many for a header",
+            hint="pass them to safetensors.save among the arrays",
+        )
+    return {
+        str(key): value if isinstance(value, str) else json.dumps(plain(value), default=str)
+        for key, value in metadata.items()
+    }
 
 
 def _array_like(value: Any) -> Any:
