@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import os
 import pickle
+import struct
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -14,10 +15,12 @@ import pytest
 import laymap
 from laymap.formats import recordio
 from laymap.layout import (
+    Field,
     Framing,
     Layout,
     array,
     call,
+    declare,
     given,
     layout,
     padding,
@@ -30,6 +33,7 @@ from laymap.layout.identity import identity_of
 from laymap.records import Container, Entries, frame_runs, open_set
 from laymap.storage.lazy import cached_property
 from tests.formats.recordio.files import numbered, write
+from tests.support import let_settle
 
 UNIT = 1
 
@@ -192,3 +196,79 @@ def test_frames_need_not_start_at_multiples_of_their_padding(tmp_path):
     records = open_set(tmp_path / "odd", AfterOddHeader())
     assert [bytes(records[n]) for n in range(100)] == payloads
     assert list(map(bytes, records.batch(np.arange(100)))) == payloads
+
+
+class Cuts(Container):
+    name = "cuts"
+    scale = 1
+
+    def __init__(self, sizes):
+        self.sizes = sizes
+
+    def entries(self, shard):
+        sizes = np.asarray(self.sizes() if callable(self.sizes) else self.sizes) * self.scale
+        yield Entries(sizes.cumsum() - sizes, sizes)
+
+
+class DoubleCuts(Cuts):
+    scale = 2
+
+
+def test_no_container_gets_the_index_of_other_options(tmp_path):
+    (path := tmp_path / "a.bin").write_bytes(bytes(1 << 21))
+    let_settle()
+    sizes = np.full(2001, 100)
+    for size in range(1, 6):
+        sizes[1000] = size  # numpy's repr leaves it out.
+        assert open_set(path, Cuts(sizes)).sizes[1000] == size
+        assert open_set(path, DoubleCuts(sizes)).sizes[1000] == 2 * size
+        assert open_set(path, Cuts(lambda size=size: [size])).sizes.tolist() == [size]
+
+
+def test_the_methods_of_a_field_are_part_of_its_identity():
+    def frame_of(size):
+        codec = struct.Struct(f"{size}s")
+
+        class Block(Field):
+            def read(self, reader):
+                return reader.take(codec.size)
+
+            def write(self, writer, value):
+                writer.put(value)
+
+        @layout
+        class Frame(Layout):
+            block: int = declare(Block())
+
+        return Frame
+
+    assert identity_of(frame_of(4)) == identity_of(frame_of(4)) != identity_of(frame_of(8))
+
+
+@pytest.mark.parametrize(
+    ("runs", "words"),
+    [
+        ([Entries([0], [1], columns={"c": [1.5]})], "fit int64"),
+        ([Entries([0], [1], columns={"c": np.uint64([2**64 - 1])})], "fit int64"),
+        ([Entries([0, 2], [2], columns={"c": [1, 2]})], "one value for each record"),
+        ([Entries([0], columns={"c": [1]})], "needs sizes"),
+        ([Entries([0], [1])], "lacks the column 'c'"),
+        (Entries([0], [1]), "must yield Entries"),
+    ],
+)
+def test_a_mistake_in_a_container_is_named(tmp_path, runs, words):
+    class Mistaken(Container):
+        name, columns = "mistaken", ("c",)
+
+        def entries(self, shard):
+            return runs
+
+    (tmp_path / "a.bin").write_bytes(bytes(8))
+    pytest.raises((TypeError, ValueError), open_set, tmp_path / "a.bin", Mistaken()).match(words)
+
+
+def test_a_mapped_or_joined_set_is_partitioned_like_its_source(records):
+    for subset in (records, records[::-1], records.select([7, 3, 50, 1])):
+        wanted = subset.partition(0, 2).keys.tolist()
+        assert subset.map(bytes).partition(0, 2).keys.tolist() == wanted
+        assert laymap.concat([subset, subset]).partition(2, 4).keys.tolist() == wanted

@@ -23,6 +23,7 @@ __all__ = ["open", "open_values"]
 
 MAX_LINE_BYTES = 1 << 28
 
+_SNIFFED_CHARACTERS = 128
 _HEAD_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 20
 _THREADS = min(os.cpu_count() or 1, 4)
@@ -42,6 +43,10 @@ class Lines(Container[Any]):
     sidecar_suffixes = (".idx",)
     is_text = True
 
+    @property
+    def index_options(self) -> object:
+        return self.text
+
     def entries(self, shard: Shard) -> Iterable[Entries]:
         file = shard.file
         refuse_compressed(file)  # Any bytes would pass for lines.
@@ -60,7 +65,7 @@ class Lines(Container[Any]):
     def _require_one_value_per_line(self, file: Source, start: int) -> None:
         """Refuse ordinary JSON, which the first value gives away."""
         head = decode(file.read(start, _HEAD_BYTES)).lstrip()
-        if "\0" in head[:2]:
+        if "\0" in head[:_SNIFFED_CHARACTERS].partition("\n")[0]:
             raise FormatError("it is binary or UTF-16", hint="JSON Lines is UTF-8 text")
         try:
             _, reached = _DECODER.raw_decode(head)

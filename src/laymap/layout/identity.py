@@ -1,9 +1,10 @@
-"""A text that changes whenever a layout's declaration does, for the keys of the cache."""
+"""A text that changes whenever a declaration or an option does, for the keys of the cache."""
 
 import enum
 import hashlib
 import os
 import pickle
+import struct
 import types
 from collections.abc import Mapping
 
@@ -15,10 +16,12 @@ from laymap.layout.field import MISSING, Field
 from laymap.layout.scalars import ScalarType
 
 _SPELT_OUT = (type(None), type(MISSING), int, float, str, bytes, enum.Enum, type, np.dtype)
+_HIDDEN = ("__", "_abc_")
+"""Members that Python adds to a class."""
 
 
 def identity_of(value: object, seen: dict[int, object] | None = None) -> str:
-    """Describe a layout, or any part of its declaration, in the same way in every process."""
+    """Describe a layout, a function or any other value in the same way in every process."""
     seen = {} if seen is None else seen
     if isinstance(value, Declaration | Field | types.FunctionType):
         if id(value) in seen:
@@ -45,12 +48,18 @@ def _parts_of(value: object) -> list[object] | None:
         return [
             {name: part for name, part in vars(value).items() if name not in lazy},
             value.default,
+            _own_members(type(value)),
         ]
     if isinstance(value, types.FunctionType):
         enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
-        is_ours = (value.__module__ or "").startswith("laymap.")
-        used = [] if is_ours else _used_in(value.__globals__, _names_in(value.__code__))
+        used = [] if _is_ours(value) else _used_in(value.__globals__, _names_in(value.__code__))
         return [value.__code__, enclosed, value.__defaults__, value.__kwdefaults__, used]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, struct.Struct):
+        return [value.format]
     if isinstance(value, types.ModuleType):
         return [value.__name__]
     if isinstance(value, set | frozenset):
@@ -60,6 +69,16 @@ def _parts_of(value: object) -> list[object] | None:
     if isinstance(value, Mapping):
         return list(value.items())
     return list(value) if isinstance(value, list | tuple) else None
+
+
+def _own_members(cls: type) -> list[object]:
+    """The methods and constants that a user's subclass adds."""
+    own = [base for base in cls.__mro__ if issubclass(base, Field) and not _is_ours(base)]
+    return [item for base in own for item in vars(base).items() if not item[0].startswith(_HIDDEN)]
+
+
+def _is_ours(value: object) -> bool:
+    return (value.__module__ or "").startswith("laymap.")
 
 
 def _names_in(code: types.CodeType) -> list[str]:

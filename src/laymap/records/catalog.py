@@ -10,6 +10,7 @@ import numpy as np
 
 from laymap.errors import ChangedError
 from laymap.layout import resolve, write
+from laymap.layout.identity import identity_of
 from laymap.records.container import Container, Shard, ShardPaths
 from laymap.records.index import Index, index_shard, join_indexes
 from laymap.records.keys import KeyFinder, KeyTable, build_key_table
@@ -47,6 +48,7 @@ class Catalog:
         cache: CacheOption = None,
     ) -> None:
         self.container = container
+        self._identity = identity_of(container.index_options)
         self.options: dict[str, Any] = {
             "mmap": mmap,
             "writable": writable,
@@ -109,7 +111,7 @@ class Catalog:
             f"{container.name}-{cls.__name__.lower()}-{_INDEX_VERSION}.{container.version}",
             [source for shard in shards for source in _sources_of(shard)],
             lambda file: write(file, build()),
-            options=(container.index_options, roles, options),
+            options=(self._identity, roles, options),
             work=work,
             cache=self.options["cache"],
             mmap=self.options["mmap"],

@@ -14,7 +14,7 @@ from laymap.layout import Extent
 from laymap.records.keys import KeyArray, LazyKeys
 from laymap.records.kinds import ByteSet, LabelledSet
 from laymap.records.recordset import RecordSet
-from laymap.records.selection import Rows, Selection, all_rows, pick, read_only
+from laymap.records.selection import Rows, Selection, all_rows, pick, read_only, rows_at
 from laymap.records.store import Store
 from laymap.storage import Source
 from laymap.storage.lazy import cached_property
@@ -115,6 +115,13 @@ class ConcatStore(Store[Any]):
             for position in part._lookup.every(key)
         ]
 
+    def in_file_order(self, selection: Selection) -> Selection:
+        rows = super().in_file_order(selection)
+        order = np.arange(len(rows))
+        for number, places, own in self._split(all_rows(rows)):
+            order[places] = places[self.parts[number].offsets[own].argsort(kind="stable")]
+        return rows if (order[1:] > order[:-1]).all() else rows_at(rows, order)
+
     @property
     def classes(self) -> Sequence[str] | None:
         named = {part._store.classes for part in self.parts}
@@ -207,7 +214,8 @@ def concat(sets: Iterable[RecordSet[Any]], offset_labels: bool = False) -> Recor
             it, so that no two sets share a label.
 
     Returns:
-        A set with the members that all of them have. It reads by batch, and pickles without data.
+        A `ByteSet` or a `LabelledSet` if all of them are. It reads by batch, and pickles without
+        data. A format's own members are left behind, but `column` still gives their values.
 
     Raises:
         TypeError: One is no record set, or has no labels to offset.

@@ -57,7 +57,7 @@ class Entries(NamedTuple):
     keys: NDArray[Any] | Sequence[str] | Sequence[bytes] | None = None
     """An integer array, or strings. By default a record's key is its position in the set."""
     columns: Mapping[str, ArrayLike] = {}
-    """Integers, for each name in `Container.columns`."""
+    """Integers that fit int64, for each name in `Container.columns`."""
     files: ArrayLike | None = None
     """Which of the shard's files holds each record, if it has several."""
     fields: Fields | None = None
@@ -106,8 +106,8 @@ class Container(abc.ABC, Generic[Item]):
 
     @property
     def index_options(self) -> object:
-        """The options that shape the index; their `repr` is part of its key. By default, all."""
-        return self.__getstate__()
+        """What shapes the index and is part of its key. By default, the class and all options."""
+        return type(self).__qualname__, self.__getstate__()
 
     @property
     def text_keys(self) -> bool:

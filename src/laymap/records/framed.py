@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from laymap.errors import FormatError
 from laymap.layout import Framing, NotCompilable, resolve_at
 from laymap.layout.declaration import declaration_of
-from laymap.layout.identity import identity_of
 from laymap.records.container import Container, Entries, Shard
 from laymap.records.opening import open_set
 from laymap.records.paths import Paths
@@ -87,7 +86,7 @@ class Frames(Container[T]):
 
     @property
     def index_options(self) -> object:
-        return identity_of([self._frame, self._given])
+        return self._frame, self._given
 
     def entries(self, shard: Shard) -> Iterable[Entries]:
         return (Entries(*run) for run in frame_runs(self._frame, shard.file, **self._given))

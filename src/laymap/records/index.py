@@ -145,13 +145,14 @@ def names_of(index: Index) -> list[str]:
 def _part_of(
     container: Container[Any], shard: Shard, placement: Placement, entries: Entries, first: int
 ) -> Part:
+    _require_complete(container, entries)
     offsets = np.asarray(entries.offsets, np.int64)
     files = 0 if entries.files is None else np.asarray(entries.files, np.intp)
     spans = _spans(shard, placement, files, offsets, entries.sizes, first)
     parts = entries.fields
     names = sorted({*(parts.names if parts else ()), *(entries.classes or ())})
     number_of = {name: number for number, name in enumerate(names)}.__getitem__
-    columns = [np.asarray(entries.columns[name], np.int64) for name in container.columns]
+    columns = [_column(entries.columns[name], name) for name in container.columns]
     if entries.classes is not None:
         columns.append(np.fromiter(map(number_of, entries.classes), np.int64))
     counts, fields = _NONE, np.empty((0, 3), np.int64)
@@ -162,9 +163,31 @@ def _part_of(
         fields = np.column_stack([bounds, np.fromiter(map(number_of, parts.names), np.int64)])
     table = np.stack(columns, axis=1) if columns else np.empty((len(offsets), 0), np.int64)
     keys = _stored_keys(entries.keys)
-    if len(table) != len(offsets) or (entries.keys is not None and len(entries.keys) != len(table)):
-        raise ValueError("the members of `Entries` must have one value for each record")
     return Part(spans, keys, table, counts, fields, names, entries.classes is not None)
+
+
+def _require_complete(container: Container[Any], entries: Entries) -> None:
+    """Name a container's own mistakes, which would otherwise fail far from their cause."""
+    if not isinstance(entries, Entries):
+        raise TypeError(f"`entries` must yield Entries, not {type(entries).__name__}")
+    if entries.sizes is None and type(container).frame_reader is Container.frame_reader:
+        raise ValueError("`Entries` needs sizes, unless the container has a `frame_reader`")
+    if missing := set(container.columns) - set(entries.columns):
+        raise ValueError(f"`Entries` lacks the column {min(missing)!r}")
+    offsets, sizes, keys, columns, files, _, classes = entries
+    members: list[Any] = [offsets, sizes, keys, files, classes, *columns.values()]
+    if len({len(member) for member in members if hasattr(member, "__len__")}) > 1:
+        raise ValueError("the members of `Entries` must have one value for each record")
+
+
+def _column(values: ArrayLike, name: str) -> Numbers:
+    given = np.asarray(values)
+    with np.errstate(invalid="ignore"):
+        stored = given.astype(np.int64, copy=False)
+    if not np.can_cast(given.dtype, np.int64) and (stored != given).any():
+        hint = "keep the bits of other numbers with .view(np.int64)"
+        raise FormatError(f"the column {name!r} takes integers that fit int64", hint=hint)
+    return stored
 
 
 def _spans(
