@@ -2,6 +2,7 @@ import gzip
 import io
 import subprocess
 import sys
+import tarfile
 import wave
 
 import numpy as np
@@ -101,3 +102,26 @@ def test_an_entry_point_reaches_the_command_line(tmp_path):
         capture_output=True,
     )
     assert b'"format": "own"' in done.stdout
+
+
+def tar_of(path, name):
+    with tarfile.open(path, "w") as tar:
+        tar.addfile(tarfile.TarInfo(name))
+    return path
+
+
+@pytest.mark.parametrize("name", ["GGUF_1.jpg", "BMDF.jpg", "lmgg.jpg", "PAR1.txt"])
+def test_a_tar_is_one_whatever_its_first_name(tmp_path, name):
+    assert laymap.open(tar_of(tmp_path / "a.tar", name)).keys.tolist() == [name]
+
+
+def test_files_of_several_formats_are_no_set(tmp_path):
+    for name in ("a.jsonl", "b.ndjson", "c.part"):
+        (tmp_path / name).write_text('{"n": 1}\n')
+    (tmp_path / "done.flag").touch()
+    assert len(laymap.open(f"{tmp_path}/*")) == 3
+    tar_of(tmp_path / "shard.tar", "one.txt")
+    pytest.raises(laymap.FormatError, laymap.open, f"{tmp_path}/*").match("shard.tar: it is tar")
+    pytest.raises(laymap.FormatError, laymap.open, f"{tmp_path}/*", "jsonl").match("binary")
+    (tmp_path / "shard.tar").rename(tmp_path / "notes.md").write_text("# Notes\n")
+    pytest.raises(laymap.FormatError, laymap.open, f"{tmp_path}/*").match("a document")

@@ -36,11 +36,11 @@ def _is_npz(probe: Probe) -> bool:
     return _is_zip(probe) and (probe.named(".npz") or is_first_an_array)
 
 
-def _is_tar(probe: Probe) -> bool:
-    """The oldest form has no magic, but every header has its checksum."""
+def _has_tar_checksum(probe: Probe) -> bool:
+    """A tar starts with a member's name, which may look like any other format's magic."""
     stated = re.fullmatch(rb" *([0-7]+)[ \0]*", probe.head[148:156])
     total = sum(probe.head[:148]) + 8 * ord(" ") + sum(probe.head[156:512])
-    return probe.head[257:262] == b"ustar" or bool(stated and int(stated[1], 8) == total)
+    return bool(stated and int(stated[1], 8) == total)
 
 
 def _is_shard_index(probe: Probe, suffixes: bytes) -> bool:
@@ -72,7 +72,10 @@ def _resembles_network(probe: Probe) -> bool:
     return probe.first_line(b"#;").startswith(b"[") and bool(has_layer)
 
 
+_ARCHIVE = Format("archive", "laymap.formats.archive:open", "tar or zip archive", joins_files=True)
+
 FORMATS = (
+    _ARCHIVE._replace(magic=_has_tar_checksum),
     Format(
         "sphinx-model",
         "laymap.formats.sphinx:open_model",
@@ -172,13 +175,9 @@ FORMATS = (
         weak=lambda probe: probe.starts(rb"[!-~\x80-\xff]+ (\0B|RIFF| ?\[\s)"),
         joins_files=True,
     ),
-    Format(
-        "archive",
-        "laymap.formats.archive:open",
-        "tar or zip archive",
-        magic=lambda p: _is_tar(p) or (_is_zip(p) and not _is_npz(p)),
+    _ARCHIVE._replace(
+        magic=lambda p: p.head[257:262] == b"ustar" or (_is_zip(p) and not _is_npz(p)),
         suffixes=(".tar", ".zip"),
-        joins_files=True,
     ),
     Format("webdataset", "laymap.formats.webdataset:open", "WebDataset", joins_files=True),
     Format(

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import re
+import string
 from collections.abc import Sequence
 
 from laymap.errors import FormatError, refuse_placeholder
@@ -48,11 +49,31 @@ def detect(
     found = _of_folder(os.fspath(files[0])) if os.path.isdir(files[0]) else _of_first(files)
     if not found.joins_files and len(files) > 1:
         raise FormatError(
-            f"it is {found.title or found.name}, and its {len(files):,} files are no one set",
+            f"it is {_title(found)}, and its {len(files):,} files are no one set",
             path=files[0],
             hint="name one file, or the folder or the index of a model's shards",
         )
+    _require_one_format(found, files)
     return found, paths if found.joins_files else files[0]
+
+
+def _require_one_format(found: Format, files: Sequence[StrPath]) -> None:
+    """Look at one file of each suffix, as some openers would take any bytes for records."""
+    by_suffix = {os.path.splitext(path)[1].strip(string.digits): path for path in reversed(files)}
+    for path in list(by_suffix.values())[:_PROBED_FILES] if len(by_suffix) > 1 else ():
+        if not os.path.isfile(path) or not (file := Source.positioned(path)).size:
+            continue
+        other = _ranked(Probe(os.fspath(path), file))
+        if other is not None and (not isinstance(other, Format) or other.name != found.name):
+            raise FormatError(
+                f"it is {_title(other)}, and other files of the set are {_title(found)}",
+                path=path,
+                hint="name files of one format; laymap.concat joins opened sets of several",
+            )
+
+
+def _title(found: Format | foreign.Foreign) -> str:
+    return found.title or found.name if isinstance(found, Format) else found.kind
 
 
 def _listed(paths: Paths) -> list[StrPath]:
@@ -104,8 +125,7 @@ def _of_file(path: str, file: Source) -> Format:
     if found is None and compression_of(probe.head):
         found = _ranked(probe.unpacked())
         if not (isinstance(found, Format) and found.decompresses):
-            inner = found.title or found.name if isinstance(found, Format) else found and found.kind
-            refuse_compressed(file, inner)
+            refuse_compressed(file, found and _title(found))
     found = found or _ranked(probe)
     if isinstance(found, Format):
         return found
