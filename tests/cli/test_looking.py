@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from laymap.formats import safetensors
+from laymap.layout import Layout, array, layout, u8
 from tests.conformance.catalogue import SAMPLES
 from tests.conformance.samples.pytorch import dict_of, plain, tensor, write_zip
 from tests.formats.recordio.files import write
@@ -205,3 +206,24 @@ def test_4_bit_floats_that_end_inside_a_byte_convert_decoded(tmp_path, command):
     assert command("convert", tmp_path / "a.onnx", tmp_path / "a.safetensors")[0] == 0
     loaded = peer("safetensors.numpy").load_file(tmp_path / "a.safetensors")
     assert loaded["w"].tolist() == values.tolist()
+
+
+def test_get_takes_indexes_after_a_key(tmp_path, command):
+    (tmp_path / "a.ark").write_text("u.1 4 5 6\nu.1[0] 7 8\n")
+    assert command("get", tmp_path / "a.ark", "u.1[2]", "--key")[1] == "6\n"
+    assert command("get", tmp_path / "a.ark", "u.1[0]", "--key")[1] == "int32 (2,)\n[7 8]\n"
+
+
+@layout
+class Clip(Layout):
+    label: int = u8()
+    count: int = u8()
+    samples: np.ndarray = array(np.int8, count)
+
+
+def test_extract_frames_of_a_layout(tmp_path, command):
+    (tmp_path / "a.bin").write_bytes(bytes([7, 2, 1, 2, 9, 1, 5]))
+    options = ["--layout", f"{__name__}:Clip", "--records"]
+    assert command("extract", tmp_path / "a.bin", tmp_path / "out", *options)[0] == 0
+    assert np.load(tmp_path / "out/0.samples.npy").tolist() == [1, 2]
+    assert (tmp_path / "out/1.label.json").read_text() == "9\n"

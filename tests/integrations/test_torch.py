@@ -11,8 +11,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from laymap import Sampler
+from laymap import Sampler, open_records
 from laymap.formats import recordio, safetensors
+from laymap.layout import Layout, array, layout, padding, u8
 from tests.support import peer
 
 pytestmark = [pytest.mark.peers, pytest.mark.filterwarnings("error")]
@@ -293,3 +294,18 @@ class TestTensors:
         peer("safetensors.numpy").save_file({"weights": np.zeros(16 << 20, np.float32)}, path)
         command = [sys.executable, "-W", "error", "-c", WRITE_TO_WEIGHTS, path]
         assert int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) < 4096
+
+
+def test_frames_of_a_layout_are_collated_by_field(ours, tmp_path):
+    @layout
+    class Clip(Layout):
+        label: int = u8()
+        count: int = u8()
+        samples: np.ndarray = array(np.int8, count)
+        pad: None = padding(4)
+
+    (tmp_path / "a.bin").write_bytes(bytes([7, 2, 1, 2, 9, 1, 5, 0]))
+    clips = open_records(tmp_path / "a.bin", layout=Clip)
+    (batch,) = ours.Loader(clips, 2, shuffle=False, ragged=["samples"])
+    assert list(batch) == ["label", "count", "samples"] and batch["label"].tolist() == [7, 9]
+    assert batch["samples"].padded().tolist() == [[1, 2], [5, 0]]

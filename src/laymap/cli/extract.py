@@ -8,8 +8,10 @@ import typer
 from laymap.cli.display import print_facts, print_json, progress
 from laymap.cli.options import (
     AsJson,
+    AsRecords,
     Force,
     FormatName,
+    LayoutName,
     OpenerOptions,
     refuse_overwrite,
     target_of,
@@ -23,6 +25,8 @@ def extract(
     folder: Path,
     format: FormatName = None,
     options: OpenerOptions = None,
+    layout: LayoutName = None,
+    as_records: AsRecords = False,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -31,7 +35,7 @@ def extract(
     Bytes are written as they are, and arrays as .npy.
     """
     refuse_overwrite(force, folder)
-    target = target_of(path, options, format)
+    target = target_of(path, options, format, layout, as_records)
     with progress("Extracting") as advance, target.open() as records:
         if not isinstance(records, RecordSet):
             raise typer.BadParameter(f"extract takes a record set, and this is {target.title}")

@@ -1,6 +1,7 @@
 """`laymap get`"""
 
 import codecs
+import contextlib
 import inspect
 import re
 import sys
@@ -78,7 +79,7 @@ def _lookup(opened: Any, name: str, is_key: bool) -> Any:
     try:
         if isinstance(opened, RecordSet):
             if is_key:
-                return opened.by_key(name)
+                return _by_key(opened, name)
             if first := re.match(r"-?\d+", name):
                 return _follow(opened[int(first[0])], name[first.end() :])
             raise typer.BadParameter("name a record by its position, or by its key with --key")
@@ -91,10 +92,21 @@ def _lookup(opened: Any, name: str, is_key: bool) -> Any:
         raise typer.BadParameter(f"it has no {name!r}; `laymap info` says what it has") from None
 
 
+def _cuts(name: str) -> list[tuple[str, str]]:
+    """Each way to end a name before its steps, longest first: it may hold dots and brackets."""
+    places = [step.start() for step in re.finditer(r"[.[]|\Z", name)]
+    return [(name[:place], name[place:]) for place in reversed(places)]
+
+
+def _by_key(records: RecordSet[Any], name: str) -> Any:
+    for stem, steps in _cuts(name):
+        with contextlib.suppress(KeyError):
+            return _follow(records.by_key(stem), steps)
+    raise KeyError(name)
+
+
 def _in_array_map(arrays: ArrayMap, name: str) -> Any:
-    """Names may hold dots and brackets themselves, so the longest that is known counts."""
-    for cut in reversed([step.start() for step in re.finditer(r"[.[]|\Z", name)]):
-        stem, steps = name[:cut], name[cut:]
+    for stem, steps in _cuts(name):
         if stem in arrays:
             is_quantised = arrays.entries[stem].dequantize is not None
             return _follow(arrays.dequantized(stem) if is_quantised else arrays[stem], steps)

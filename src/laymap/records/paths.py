@@ -100,7 +100,9 @@ def _in_folder(folder: str, suffixes: tuple[str, ...], sidecars: tuple[str, ...]
     ]
     if not names:
         raise FormatError(
-            f"the folder holds no {' or '.join(suffixes) or 'shard'} file", path=folder
+            f"the folder holds no {' or '.join(suffixes) or 'shard'} file",
+            path=folder,
+            hint="a glob such as 'FOLDER/*' takes files of any name",
         )
     splits = {tuple(_SPLITS.findall(name.lower()) or ["train"]): name for name in reversed(names)}
     if len(splits) > 1:

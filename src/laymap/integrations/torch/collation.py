@@ -147,6 +147,8 @@ def _collate(samples: Sequence[Any], field: _Field) -> Any:
         return _collate_ragged_lists(samples, field)
     elif isinstance(first, tuple | list):
         return _collate_sequences(samples, field)
+    elif attrs.has(type(first)):
+        return _collate_mappings(list(map(_fields_of, samples)), field)
     elif kinds == {int, float}:  # Torch goes by the first sample, and would round the floats.
         return torch.tensor(samples, dtype=torch.float64)
     return default_collate(list(samples))
@@ -173,6 +175,11 @@ def _collate_mappings(samples: Sequence[Mapping[Any, Any]], field: _Field) -> di
         if sample.keys() != keys:
             raise field.mismatch("their keys", [list(keys), list(sample)], only_length=False)
     return {key: _collate([sample[key] for sample in samples], field.child(key)) for key in keys}
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    """Of a layout's value or another attrs instance. Padding and absent fields are None."""
+    return attrs.asdict(value, recurse=False, filter=lambda _, item: item is not None)
 
 
 def _collate_sequences(samples: Sequence[Sequence[Any]], field: _Field) -> Sequence[Any]:
