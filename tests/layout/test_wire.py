@@ -38,6 +38,13 @@ def test_varints_decode_alike_at_every_length(values):
         assert found.dtype == np.int64 and found.tolist() == values * times
 
 
+@pytest.mark.parametrize("length", [1, 100, 5000])
+def test_runs_decoded_together_keep_their_own_values(length):
+    lists = [list(range(n - 3, n * 999 + length * 7, 7))[: length + n] for n in range(90)]
+    runs = [b"".join(map(varint, values)) for values in lists]
+    assert [values.tolist() for values in wire.varint_runs(runs)] == lists
+
+
 @pytest.mark.parametrize("before", [0, 100, 65_530, 100_000])
 @pytest.mark.parametrize("bad", [b"\x80", b"\x80" * 10 + b"\1"], ids=["cut", "overlong"])
 def test_a_bad_varint_is_refused(before, bad):

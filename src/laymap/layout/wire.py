@@ -25,7 +25,9 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 _MAX_VARINT_BYTES = 10
 _VECTOR_MIN_BYTES = 80
 """Below this a loop beats numpy's fixed costs."""
-_VECTOR_MIN_RUNS = 4
+_VECTOR_MIN_RUNS = 8
+_JOINED_BYTES = 1 << 14
+"""Of runs that are decoded together; for more, malloc returns the temporaries to the system."""
 _BLOCK_BYTES = 1 << 16
 _BAD_RUN = "a list of integers holds a cut or overlong varint"
 _GROUPS = np.array([int("0" + "7f" * min(size, 8), 16) for size in range(11)], np.int64)
@@ -144,14 +146,20 @@ def varints(packed: bytes) -> NDArray[np.int64]:
 
 def varint_runs(runs: Sequence[bytes]) -> list[NDArray[np.int64]]:
     """`varints` of each of some runs, none empty, with numpy's fixed costs paid once."""
-    packed = b"".join(runs)
-    if len(runs) < _VECTOR_MIN_RUNS or len(packed) < _VECTOR_MIN_BYTES:
+    step = len(runs) * _JOINED_BYTES // max(sum(map(len, runs)), 1)
+    if len(runs) < _VECTOR_MIN_RUNS or step < 2:
         return list(map(varints, runs))
+    groups = (runs[start : start + step] for start in range(0, len(runs), step))
+    return list(itertools.chain.from_iterable(map(_decode_joined, groups)))
+
+
+def _decode_joined(runs: Sequence[bytes]) -> list[NDArray[np.int64]]:
+    packed = b"".join(runs)
     stops = np.fromiter(map(len, runs), np.int64, len(runs)).cumsum()
     is_last = np.frombuffer(packed, np.int8) >= 0
     if not is_last[stops - 1].all():
         raise FormatError(_BAD_RUN)
-    ends = np.add.reduceat(is_last, np.append(0, stops[:-1]), dtype=np.int64).cumsum().tolist()
+    ends = is_last.nonzero()[0].searchsorted(stops).tolist()
     values = varints(packed)
     # Copies, so that keeping one run's values does not keep those of all.
     return [values[start:stop].copy() for start, stop in itertools.pairwise([0, *ends])]
