@@ -151,6 +151,7 @@ class TestMetadata:
         }
         changed = {
             "keys": ({1: "a", (1, 2): "b"}, {"1": "a", "(1, 2)": "b"}),
+            "keys of one text": ({1: "a", "1": "b"}, {"#0.key": 1, "#0": "a", "1": "b"}),
             "set": ({5}, [5]),
             "loss": (np.float32(0.5), 0.5),
             "ordered": (collections.OrderedDict(a=1), {"a": 1}),

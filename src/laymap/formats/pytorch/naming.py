@@ -191,7 +191,7 @@ class _Walk:
                 yield from self.pairs(part)
 
     def pairs(self, node: Node) -> Iterator[tuple[str, Any]]:
-        """A dict's items with keys as text. An object goes by `#` and its position."""
+        """A dict's items with keys as text. A key with no text of its own goes by position."""
         flat = node.pairs
         if node.name == "collections.OrderedDict" and node.arguments:  # From Python 2.
             listed = node.arguments[0]
@@ -199,11 +199,13 @@ class _Walk:
                 raise FormatError("an OrderedDict is not made of pairs")
             flat = [item for pair in listed for item in pair] + flat
         self.spend(len(flat) // 2)
+        taken = {key for key in flat[::2] if type(key) is str}
         for index, (key, value) in enumerate(zip(flat[::2], flat[1::2], strict=True)):
             if type(key) is str:
                 yield key, value
-            elif _is_scalar(key) or (_length(key) in range(9) and all(map(_is_scalar, key))):
-                yield str(self.visit(key)), value
+            elif _has_text(key) and (text := str(self.visit(key))) not in taken:
+                taken.add(text)
+                yield text, value
             else:
                 yield from ((f"#{index}.key", key), (f"#{index}", value))
 
@@ -236,6 +238,10 @@ class _Walk:
 
 def _is_scalar(value: Any) -> bool:
     return type(value) in _SCALARS or (type(value) is Node and bool(_SCALAR.fullmatch(value.name)))
+
+
+def _has_text(key: Any) -> bool:
+    return _is_scalar(key) or (_length(key) in range(9) and all(map(_is_scalar, key)))
 
 
 def _is_dict(value: Any) -> bool:
