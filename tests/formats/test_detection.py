@@ -57,6 +57,17 @@ def test_magic_outranks_a_suffix_which_outranks_a_weak_sign(tmp_path):
     )
 
 
+@pytest.mark.parametrize("key", ["PAR1_001", "GGUF", "FDMB0_SX1", "BZh9", "GIF89a", "lmgg"])
+def test_a_kaldi_key_is_not_taken_for_a_magic(key, tmp_path):
+    binary = key.encode() + b" \0BFV \4\1\0\0\0" + np.float32(2.5).tobytes()
+    (tmp_path / "binary.ark").write_bytes(binary)
+    (tmp_path / "feats").write_bytes(binary)
+    (tmp_path / "text.ark").write_text(f"{key}  [ 2.5 ]\n")
+    (tmp_path / "list.scp").write_text(f"{key} {tmp_path / 'binary.ark'}:{len(key) + 1}\n")
+    for name in ("binary.ark", "feats", "text.ark", "list.scp"):
+        assert laymap.open(tmp_path / name).by_key(key).tolist() == [2.5]
+
+
 def test_lists_globs_and_folders_go_by_their_files(tmp_path):
     for name in "ab":
         safetensors.save(tmp_path / f"{name}.safetensors", {name: np.ones(1)})

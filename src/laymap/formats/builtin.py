@@ -5,6 +5,8 @@ import re
 from laymap.formats.probe import Probe
 from laymap.formats.registry import Format
 
+_KALDI_SUFFIXES = (".scp", ".ark")
+
 
 def _is_safetensors(probe: Probe) -> bool:
     return probe.starts(rb'....\0\0\0\0\s*\{\s*(\}[\s\0]*\Z|"[ -\xff]{2}|"?\Z)')
@@ -43,6 +45,13 @@ def _has_tar_checksum(probe: Probe) -> bool:
     return bool(stated and int(stated[1], 8) == total)
 
 
+def _starts_with_kaldi_key(probe: Probe) -> bool:
+    """A key may look like another format's magic, as that of the speaker PAR1 does."""
+    return probe.starts(rb"[!-~\x80-\xff]+ \0B([FD][MV] |CM[23]? |\x04)") or (
+        probe.named(*_KALDI_SUFFIXES) and probe.starts(rb"[!-~\x80-\xff]+[ \t]+[!-~\x80-\xff]")
+    )
+
+
 def _is_shard_index(probe: Probe, suffixes: bytes) -> bool:
     pattern = rb'"weight_map"\s*:\s*\{\s*("[^"]*"\s*:\s*"[^"]*\.(%s)"|\})' % suffixes
     return probe.first_line().startswith(b"{") and bool(re.search(pattern, probe.head))
@@ -73,9 +82,11 @@ def _resembles_network(probe: Probe) -> bool:
 
 
 _ARCHIVE = Format("archive", "laymap.formats.archive:open", "tar or zip archive", joins_files=True)
+_KALDI = Format("kaldi", "laymap.formats.kaldi:open", "Kaldi table", joins_files=True)
 
 FORMATS = (
     _ARCHIVE._replace(magic=_has_tar_checksum),
+    _KALDI._replace(magic=_starts_with_kaldi_key),
     Format(
         "sphinx-model",
         "laymap.formats.sphinx:open_model",
@@ -167,13 +178,9 @@ FORMATS = (
         suffixes=(".tfrecord", ".tfrecords", ".tfrec"),
         joins_files=True,
     ),
-    Format(
-        "kaldi",
-        "laymap.formats.kaldi:open",
-        "Kaldi table",
-        suffixes=(".scp", ".ark"),
+    _KALDI._replace(
+        suffixes=_KALDI_SUFFIXES,
         weak=lambda probe: probe.starts(rb"[!-~\x80-\xff]+ (\0B|RIFF| ?\[\s)"),
-        joins_files=True,
     ),
     _ARCHIVE._replace(
         magic=lambda p: p.head[257:262] == b"ustar" or (_is_zip(p) and not _is_npz(p)),

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, cast
@@ -16,7 +17,7 @@ MAX_EXPANSION = 200
 """Beyond its first `GZIP_ALLOWANCE` bytes, any compressed file may expand this many times."""
 GZIP_ALLOWANCE = 1 << 28
 
-_MAGICS = {"gzip": b"\x1f\x8b", "bzip2": b"BZh", "xz": b"\xfd7zXZ\0"}
+_MAGICS = {"gzip": rb"\x1f\x8b", "bzip2": rb"BZh[1-9](1AY&|\x17rE8)", "xz": rb"\xfd7zXZ\0"}
 _UNPACKERS = {"gzip": "gunzip", "bzip2": "bunzip2", "xz": "unxz"}
 _BLOCK_BYTES = 1 << 20
 _INPUT_BYTES = 1 << 16
@@ -50,7 +51,7 @@ def spool(
 
 def compression_of(head: bytes) -> str | None:
     """Name the compression that a file's first 8 bytes show: "gzip", "bzip2", "xz" or None."""
-    return next((name for name, magic in _MAGICS.items() if head.startswith(magic)), None)
+    return next((name for name, magic in _MAGICS.items() if re.match(magic, head)), None)
 
 
 def refuse_compressed(source: Source, kind: str | None = None) -> None:
