@@ -140,8 +140,6 @@ def _files(value: Any, suffix: str) -> Iterator[tuple[str, bytes | memoryview]]:
         value = attrs.asdict(value, recurse=False)
     if _is_bytes(value):
         yield suffix or image_suffix(value) or ".bin", np.ascontiguousarray(value).data
-    elif attrs.has(type(value)):  # Such as a layout's value.
-        yield from _files(attrs.asdict(value, recurse=False), suffix)
     elif hasattr(value, "__array__"):
         yield f"{suffix}.npy", _npy(value)
     else:
