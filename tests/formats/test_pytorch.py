@@ -162,6 +162,21 @@ class TestMetadata:
         assert metadata.pop("mean").tolist() == mean.tolist()
         assert metadata == same | {key: pair[1] for key, pair in changed.items()}
 
+    @pytest.mark.parametrize("protocol", range(6))
+    def test_empty_and_complex_values_are_plain_too(self, protocol, opened):
+        saved = {
+            "bytes": b"",
+            "bytearray": bytearray(),
+            "deque": collections.deque(),
+            "window": collections.deque(maxlen=20),
+            "string": np.str_(""),
+            "complex": 1 + 2j,
+            "array": np.zeros((0, 3)),
+        }
+        metadata = dict(opened(pickle.dumps(saved, protocol)[:-1]).metadata)
+        assert metadata.pop("array").shape == (0, 3)
+        assert list(metadata.values()) == [b"", b"", [], [], "", 1 + 2j]
+
     def test_a_foreign_object_is_a_dict_with_the_name_of_its_class(self, opened):
         saved = plain({"args": argparse.Namespace(lr=0.1), "range": range(1, 5, 2)})
         assert opened(saved).metadata == {

@@ -35,7 +35,7 @@ _WRAPPER = re.compile(
 _SUBCLASS = re.compile(r"torch\._?tensor\._rebuild_from_type(_v2)?")
 _OTHER_TENSOR = re.compile(r"torch\..*\.(_rebuild_(?!meta_tensor)\w+|_load_from_bytes)")
 _NUMPY = re.compile(r"numpy\._?core\.\w+\.(scalar|_reconstruct|_frombuffer)")
-_SCALAR = re.compile(r"numpy\._?core\.\w+\.scalar|_codecs\.encode")
+_SCALAR = re.compile(r"numpy\._?core\.\w+\.scalar|_codecs\.encode|builtins\.bytes")
 """What makes a numpy number or string, or bytes."""
 
 
@@ -138,7 +138,7 @@ class _Walk:
         if arguments and _WRAPPER.fullmatch(name):
             state = arguments[3:4] if name.endswith("_with_state") else ()
             return self.with_attributes(self.visit(arguments[0]), *state)
-        if name == "collections.deque" and node.items:
+        if name == "collections.deque" and not any(arguments[:1]):  # Python 2 lists items there.
             return self.sequence(node.items)
         if name == "torch._utils._rebuild_sparse_tensor":
             return self.children(_sparse_parts(arguments))
@@ -147,6 +147,10 @@ class _Walk:
                 return self.with_attributes(self.visit(Node(inner, own)), state)
             case (str(text), "latin1") if name == "_codecs.encode":
                 return self.scalar(text).encode("latin-1", "replace")
+            case () if name in ("builtins.bytes", "builtins.bytearray"):
+                return b""
+            case (float(real), float(imaginary)) if name == "builtins.complex":
+                return complex(real, imaginary)
         if _OTHER_TENSOR.fullmatch(name):
             raise unsupported(f"a tensor that is made by {name}")
         if _NUMPY.fullmatch(name) and (array := self.numpy_value(node)) is not None:
